@@ -1,0 +1,1 @@
+"""The spec, its default ranges and presets, and the messages between service and workers."""

@@ -1,0 +1,117 @@
+"""What the service and a job say to each other. All of it is strict JSON: a non-finite score is null."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel
+
+from theotune_spaces.spec import Params, Spec
+
+Score = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+Direction = Literal["maximize", "minimize"]
+Phase = Literal["search", "confirm"]
+TrialState = Literal["queued", "running", "completed", "pruned", "diverged", "failed", "cancelled"]
+FINISHED: tuple[TrialState, ...] = ("completed", "pruned", "diverged", "failed")
+
+
+class TaskFacts(BaseModel):
+    """What a worker learns by loading the task."""
+
+    metric: str
+    direction: Direction
+    examples: dict[str, int]
+    """The size of `train`, `validation` and `test`."""
+    fingerprint: str
+    """A hash of the data."""
+    official: bool = False
+    """Whether the data is the complete published set."""
+    parameters: int
+    device: Literal["cpu", "cuda"]
+    precision: Literal["float32", "bfloat16", "float64"]
+    software: str
+    """A hash of the training code and of the versions of the libraries under it."""
+    pack_size: int
+    """The most trials that one pack should hold."""
+    cheap: bool
+    """Whether a trial costs so little that pruning cannot pay for itself."""
+
+
+class Epoch(BaseModel):
+    epoch: int
+    """Counted from 1."""
+    train_loss: Score
+    validation: Score
+    validation_loss: Score
+    lr: float
+
+
+class Outcome(BaseModel):
+    """How far a trial has come."""
+
+    state: TrialState = "queued"
+    epochs_done: int = 0
+    best_epoch: int | None = None
+    """The epoch with the best validation score; ties go to the lower validation loss."""
+    validation: Score = None
+    validation_loss: Score = None
+    test: Score = None
+    """At the best epoch, for confirmation trials alone."""
+    probes: dict[int, Score] = {}
+    """For each rung's epoch, the validation score of a copy that was cooled down there."""
+    epochs_spent: float = 0.0
+    """Epochs trained, probes included."""
+    device_seconds: float = 0.0
+    error: str | None = None
+
+
+class TrialIdentity(BaseModel):
+    optimizer: str
+    """Its name in the spec."""
+    setting: int
+    """Numbers one optimizer's settings in the order of asking. Seeds and phases share it."""
+    params: Params
+    seed: int
+    phase: Phase
+
+
+class TrialRecord(TrialIdentity, Outcome):
+    """A trial as the service holds it."""
+
+    id: str
+    checkpoint_epoch: int = 0
+    reused_from: str | None = None
+    """The trial whose result this one took over instead of training."""
+
+
+class TrialUpdate(Outcome):
+    """A trial's whole outcome so far, and its new epochs. Applying it twice changes nothing."""
+
+    id: str
+    epochs: list[Epoch] = []
+    node: str | None = None
+
+
+class Assignment(BaseModel):
+    """What a job gets for its single-use code."""
+
+    credential: str
+    experiment: str
+    spec: Spec
+    gpus_per_pack: float
+    slots: int
+
+
+class Report(BaseModel):
+    """A job's batch of news, and its heartbeat."""
+
+    updates: list[TrialUpdate] = []
+    wanted_slots: int | None = None
+    ending: Literal["succeeded", "failed"] | None = None
+    error: str | None = None
+
+
+class Orders(BaseModel):
+    slots: int
+    """Packs that the job may run at once. The others save a checkpoint and step aside."""
+    leave: bool = False
+    """The experiment is paused: exit once every pack has stepped aside."""
