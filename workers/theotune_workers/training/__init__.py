@@ -1,0 +1,1 @@
+"""Trains packs of trials. `pack.py` holds the one training loop."""
