@@ -1,0 +1,104 @@
+"""Which settings go on after a rung: Optuna's pruners, fitted to trials that arrive together."""
+
+import copy
+import json
+import math
+import zlib
+from collections.abc import Mapping
+
+import optuna
+from optuna.pruners import BasePruner, HyperbandPruner, NopPruner, SuccessiveHalvingPruner
+from optuna.trial import FrozenTrial
+
+from theotune_spaces.rungs import REDUCTION, fewest_survivors, rungs
+from theotune_spaces.spec import Spec
+
+
+def make_pruner(spec: Spec, settings: int) -> BasePruner:
+    """The pruner for the study of one optimizer that tries `settings` settings."""
+    epochs = rungs(spec, settings)
+    if not epochs:
+        return NopPruner()
+    rule: BasePruner = SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION)
+    if spec.search.pruner == "hyperband":
+        # The extra step keeps Optuna's floating-point logarithm from losing a bracket.
+        rule = _HyperbandBySetting(1, REDUCTION ** len(epochs) + 1, REDUCTION)
+    return _AtRungs(rule, epochs, fewest_survivors(spec))
+
+
+def survivors(
+    study: optuna.Study, rung: int, scores: Mapping[optuna.Trial, float | None]
+) -> list[optuna.Trial]:
+    """Report the probe scores at epoch `rung`, and return the trials that go on, best first.
+
+    The order of `scores` does not matter. Scores from earlier calls for this rung compete too. A trial
+    without a finite score never goes on.
+    """
+    scored = {trial: score for trial, score in scores.items() if score is not None and math.isfinite(score)}
+    for trial, score in scored.items():
+        trial.report(score, rung)
+    reported = {trial.number: trial for trial in study.get_trials(deepcopy=False)}
+    field = {trial: copy.deepcopy(reported[trial.number]) for trial in scored}
+    best_first = sorted(field, key=lambda trial: _sign(study) * _score(field[trial], rung))
+
+    # Optuna compares a trial only with those that it was asked about before, so in one round of
+    # questions the order would decide. The first round enters the field; the second, on the same
+    # snapshots, judges each trial against all of it.
+    for trial in best_first:
+        study.pruner.prune(study, field[trial])
+    return [trial for trial in best_first if not study.pruner.prune(study, field[trial])]
+
+
+class _AtRungs(BasePruner):
+    """Applies a rule at our rungs, and overrules it for the best few."""
+
+    def __init__(self, rule: BasePruner, epochs: list[int], fewest: int) -> None:
+        self._rule = rule
+        self._steps = {epoch: REDUCTION**index for index, epoch in enumerate(epochs)}
+        self._fewest = fewest
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        rung = trial.last_step
+        if rung is None or rung not in self._steps:
+            return False
+        score = _score(trial, rung)
+        # Optuna's rungs are exact powers; ours are rounded to whole epochs.
+        as_power = copy.copy(trial)
+        as_power.intermediate_values = {self._steps[rung]: score}
+        if not self._rule.prune(study, as_power):
+            return False
+        sign = _sign(study)
+        ahead = 0
+        for rival in study.get_trials(deepcopy=False):
+            ahead += rung in rival.intermediate_values and sign * _score(rival, rung) < sign * score
+            if ahead >= self._fewest:
+                return True
+        return False
+
+
+class _HyperbandBySetting(HyperbandPruner):
+    """Optuna draws a bracket from the study's name and the trial's number, which a shuffle changes."""
+
+    def _get_bracket_id(self, study: optuna.Study, trial: FrozenTrial) -> int:
+        draw = _checksum(trial) % self._total_trial_allocation_budget
+        for bracket, share in enumerate(self._trial_allocation_budgets):
+            draw -= share
+            if draw < 0:
+                return bracket
+        raise AssertionError("the brackets' shares add up to the total")
+
+
+def _sign(study: optuna.Study) -> int:
+    """The factor that makes lower scores better."""
+    return -1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
+
+
+def _score(trial: FrozenTrial, rung: int) -> float:
+    """The probe's score, moved in its last digits by the setting, because Optuna lets all ties pass."""
+    score = trial.intermediate_values[rung]
+    return score + math.ulp(score) * (_checksum(trial) % 2**20)
+
+
+def _checksum(trial: FrozenTrial) -> int:
+    setting = trial.user_attrs.get("params", trial.params)
+    return zlib.crc32(json.dumps(setting, sort_keys=True).encode())
