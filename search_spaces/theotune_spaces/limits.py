@@ -2,7 +2,8 @@
 
 SPEC_BYTES = 256 * 2**10
 SPEC_DEPTH = 16
-SPEC_VALUES = 50_000  # counted with every alias expanded
+SPEC_VALUES = 10_000  # counted with every alias expanded
+PROBLEMS = 100  # mistakes listed for one spec
 TEXT_CHARACTERS = 200
 OPTIMIZERS = 100
 EPOCHS = 10_000

@@ -12,7 +12,7 @@ from theotune_spaces import limits
 
 INFINITY = "inf"
 
-Value = bool | int | float | str | list[float] | None
+Value = bool | int | float | str | list[int | float] | None
 Params = dict[str, Value]
 """One setting: a value for each parameter that the spec names for an optimizer."""
 

@@ -1,0 +1,4 @@
+# CIFAR-100 with ResNet34 as in the paper's Tables 2 and 4: selected on the test set, baselines untuned
+name: cifar100-resnet34-paper
+extends: cifar10-vgg11-paper
+task: cifar100/resnet34
