@@ -1,0 +1,45 @@
+"""Runs an element-wise update as one compiled pass over memory, where there is a compiler."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+WORTHWHILE_MODEL = 2**20
+"""Parameters from which the time saved in a training run outweighs the seconds that compiling takes."""
+WORTHWHILE_TENSOR = 2**16
+"""Elements from which one compiled call is quicker than a handful of eager ones."""
+
+
+class Fused:
+    """`update`, compiled on first use: once for all lengths of vector and all values of its floats.
+
+    On a kind of device for which compiling fails, it warns and runs `update` as it is.
+    """
+
+    def __init__(self, update: Callable[..., None]) -> None:
+        self._update = update
+        self._compiled: Callable[..., None] | None = None
+        self._cannot_compile: set[str] = set()
+
+    def __call__(self, theta: torch.Tensor, *arguments: Any) -> None:
+        if theta.device.type not in self._cannot_compile:
+            self._compiled = self._compiled or torch.compile(self._update, dynamic=True)
+            try:
+                return self._compiled(*map(_as_input, (theta, *arguments)))
+            except torch._dynamo.exc.TorchDynamoException as error:  # raised before any tensor is changed
+                self._cannot_compile.add(theta.device.type)
+                cause = str(error).strip().partition("\n")[0]
+                warnings.warn(f"The optimizer's step runs uncompiled, and slower: {cause}", stacklevel=2)
+        return self._update(theta, *arguments)
+
+
+def _as_input(argument: Any) -> Any:
+    if isinstance(argument, float):
+        # A float would be baked into the kernel. A scalar tensor on the CPU is passed to it by value, on a
+        # GPU too, so that nothing is copied and nothing waits.
+        return torch.scalar_tensor(argument, dtype=torch.float64, device="cpu")
+    if isinstance(argument, torch.Tensor):
+        return argument.detach()  # or the compiler would specialise on a parameter's size and a view's base
+    return argument
