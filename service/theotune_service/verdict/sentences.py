@@ -9,11 +9,9 @@ _NAMED = 4  # more rivals than this are counted, not named
 
 
 def verdict(rows: list[Row], metric: str | None, split: Split, provisional: bool) -> str:
+    if not any(row.tied_with_best for row in rows):
+        return "There is no result yet." if provisional else "There is no winner: no optimizer has a score."
     leader, *others = rows
-    if not leader.tied_with_best:
-        if provisional and not any(row.params is not None for row in rows):
-            return "There is no result yet."
-        return "There is no winner: no optimizer finished with a score."
     summary = getattr(leader, split)
     result = f"{split} {metric} {notation.score(summary.mean, metric)}{'%' * notation.in_percent(metric)}"
     opening = "So far, on this data split," if provisional else "On this data split,"
@@ -27,7 +25,8 @@ def verdict(rows: list[Row], metric: str | None, split: Split, provisional: bool
     if not tied:
         beaten = rivals[0].title if len(others) == 1 else "every other optimizer"
         verb = "leads" if provisional else "wins"
-        return f"{opening} {leader.title} {verb} with {result}, ahead of {beaten} by more than the noise of {seeds}."
+        margin = f"ahead of {beaten} by more than the noise of {seeds}"
+        return f"{opening} {leader.title} {verb} with {result}, {margin}."
     named = notation.listing(tied) if len(tied) <= _NAMED else f"{len(tied)} of the others"
     if len(tied) == len(others) > _NAMED:
         named = "any of the others"
@@ -41,7 +40,7 @@ def notes(rows: list[Row], task: TaskSpec, facts: TaskFacts | None, state: str, 
         said.append(f"Provisional: the experiment {ending} before its search was complete.")
     elif state != "succeeded":
         said.append(f"Provisional: the experiment is {state}, so settings and ranks may change.")
-    if facts is None:
+    if facts is None or not rows:
         return said
     said.append(_protocol(rows, task, phase))
     said.append(_data(task, facts))
