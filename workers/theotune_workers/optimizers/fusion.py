@@ -13,33 +13,34 @@ WORTHWHILE_TENSOR = 2**16
 
 
 class Fused:
-    """`update`, compiled on first use: once for all lengths of vector and all values of its floats.
+    """`update`, compiled on first use: once for all lengths of its vector and all values of its numbers.
 
-    On a kind of device for which compiling fails, it warns and runs `update` as it is.
+    On a kind of device for which compiling fails, it warns once and runs `otherwise` from then on.
     """
 
-    def __init__(self, update: Callable[..., None]) -> None:
-        self._update = update
+    def __init__(self, update: Callable[..., None], otherwise: Callable[..., None]) -> None:
+        self._update, self._otherwise = update, otherwise
         self._compiled: Callable[..., None] | None = None
         self._cannot_compile: set[str] = set()
 
-    def __call__(self, theta: torch.Tensor, *arguments: Any) -> None:
-        if theta.device.type not in self._cannot_compile:
+    def __call__(self, vector: torch.Tensor, *arguments: Any) -> None:
+        if vector.device.type not in self._cannot_compile:
             self._compiled = self._compiled or torch.compile(self._update, dynamic=True)
             try:
-                return self._compiled(*map(_as_input, (theta, *arguments)))
+                return self._compiled(*map(_as_input, (vector, *arguments)))
             except torch._dynamo.exc.TorchDynamoException as error:  # raised before any tensor is changed
-                self._cannot_compile.add(theta.device.type)
+                self._cannot_compile.add(vector.device.type)
                 cause = str(error).strip().partition("\n")[0]
                 warnings.warn(f"The optimizer's step runs uncompiled, and slower: {cause}", stacklevel=2)
-        return self._update(theta, *arguments)
+        return self._otherwise(vector, *arguments)
 
 
 def _as_input(argument: Any) -> Any:
-    if isinstance(argument, float):
-        # A float would be baked into the kernel. A scalar tensor on the CPU is passed to it by value, on a
-        # GPU too, so that nothing is copied and nothing waits.
-        return torch.scalar_tensor(argument, dtype=torch.float64, device="cpu")
     if isinstance(argument, torch.Tensor):
         return argument.detach()  # or the compiler would specialise on a parameter's size and a view's base
+    if isinstance(argument, int | float):
+        # A number could be baked into the kernel. A scalar tensor on the CPU is passed to it by value, on a
+        # GPU too, so that nothing is copied and nothing waits.
+        dtype = torch.int64 if isinstance(argument, int) else torch.float64
+        return torch.scalar_tensor(argument, dtype=dtype, device="cpu")
     return argument

@@ -134,7 +134,7 @@ def _move(
         theta.add_(xi, alpha=scale)
 
 
-_fused_move = Fused(_move)
+_fused_move = Fused(_move, otherwise=_move)
 
 
 def _in_memory_order(parameter: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:

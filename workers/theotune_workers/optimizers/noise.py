@@ -1,22 +1,28 @@
-"""Standard normal noise that follows from a seed and a step number, with no running state."""
+"""Standard normal noise that follows from a seed, a step and a position, with no running state.
 
+On the CPU, `normal_` draws on one core and would take most of a step. So there each value is computed from
+its position, which vectorises and spreads over the cores.
+"""
+
+import math
 from numbers import Integral
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-_PAIRS = 1024  # per row. Rows are always made whole, so that a value does not depend on how many follow it.
-_ROWS = 32  # made at a time: few enough for every pass over them to stay in the cache
+from theotune_workers.optimizers.fusion import WORTHWHILE_MODEL, Fused
+
+_BLOCK = 2**14  # pairs that NumPy makes at a time: few enough for every pass to stay in the cache
 
 
 class Noise:
     """A vector of independent standard normal values for each step.
 
     Optimizers that are given the same `Noise` and step in lockstep pay for one draw between them.
-    The CPU and a GPU draw different values from one seed.
+    A GPU draws with torch's own generator, so its values differ from the CPU's and depend on `count` too.
     """
 
     def __init__(self, seed: int) -> None:
@@ -32,38 +38,55 @@ class Noise:
         """The first `count` values of this step, in float32. The draw of another step overwrites them."""
         latest = self._latest.get(device)
         if latest and latest[2].numel() == count:
-            drawn_for, rows, values = latest
+            drawn_for, pairs, values = latest
             if drawn_for == step:
                 return values
         else:
-            rows = torch.empty(-(-count // (2 * _PAIRS)), 2, _PAIRS, dtype=torch.float32, device=device)
-            values = rows.view(-1)[:count]
-        entropy = np.random.SeedSequence(self.seed, spawn_key=(step,))
-        if device.type == "cpu":
-            _box_muller(rows.numpy(), np.random.SFC64(entropy))
+            pairs = torch.empty((count + 1) // 2, dtype=torch.int64, device=device)
+            values = pairs.view(torch.float32)[:count]
+        key = int(np.random.SeedSequence(self.seed, spawn_key=(step,)).generate_state(1, np.uint64)[0]) // 2
+        if device.type != "cpu":
+            values.normal_(generator=torch.Generator(device).manual_seed(key))
+        elif count >= WORTHWHILE_MODEL:
+            _fused_fill(pairs, key)
         else:
-            seed = int(entropy.generate_state(1, np.uint64)[0])
-            rows.normal_(generator=torch.Generator(device).manual_seed(seed))
-        self._latest[device] = step, rows, values
+            _fill_with_numpy(pairs, key)
+        self._latest[device] = step, pairs, values
         return values
 
 
-def _box_muller(rows: NDArray[np.float32], source: np.random.BitGenerator) -> None:
-    """Fills `rows`, spending 32 random bits a value, which reaches 6.6 deviations into the tails.
+def _normal_pairs(counters: Any, arrays: ModuleType) -> Any:
+    """Two float32 normal values packed into each int64, from int64 counters; `arrays` is NumPy or torch.
 
-    This is the transform behind `normal_` too. NumPy has a faster source of bits and faster logarithms
-    and sines, and on the CPU the noise is most of the cost of a step.
+    The bits are SplitMix64's (Steele, Lea and Flood, 2014), here in signed arithmetic that wraps around.
+    Box and Muller's transform spends 32 of them on the radius, which reaches 6.6, and 32 on the angle.
     """
-    for start in range(0, len(rows), _ROWS):
-        block = rows[start : start + _ROWS]
-        bits = source.random_raw(block.size // 2).view(np.int32).reshape(block.shape)
-        radius, angle = bits[:, 0].astype(np.float32), bits[:, 1].astype(np.float32)
-        radius += 0.5  # never 0
-        np.abs(radius, out=radius)
-        radius *= 2.0**-31
-        np.log(radius, out=radius)
-        radius *= -2
-        np.sqrt(radius, out=radius)
-        angle *= np.pi * 2.0**-31
-        np.multiply(radius, np.cos(angle), out=block[:, 0])
-        np.multiply(radius, np.sin(angle, out=angle), out=block[:, 1])
+    bits = counters * (0x9E3779B97F4A7C15 - 2**64)
+    bits ^= (bits >> 30) & (2**34 - 1)
+    bits *= 0xBF58476D1CE4E5B9 - 2**64
+    bits ^= (bits >> 27) & (2**37 - 1)
+    bits *= 0x94D049BB133111EB - 2**64
+    bits ^= (bits >> 31) & (2**33 - 1)
+
+    high = arrays.asarray(arrays.asarray(bits >> 32, dtype=arrays.int32), dtype=arrays.float32)
+    low = arrays.asarray(arrays.asarray(bits, dtype=arrays.int32), dtype=arrays.float32)
+    radius = arrays.sqrt(-2 * arrays.log(abs(high + 0.5) * 2.0**-31))
+    angle = low * (math.pi * 2.0**-31)
+
+    first = arrays.asarray((radius * arrays.cos(angle)).view(arrays.int32), dtype=arrays.int64)
+    second = arrays.asarray((radius * arrays.sin(angle)).view(arrays.int32), dtype=arrays.int64)
+    return (first & (2**32 - 1)) | (second << 32)
+
+
+def _fill_with_torch(pairs: Tensor, key: Tensor) -> None:
+    pairs.copy_(_normal_pairs(torch.arange(len(pairs), device="cpu") + key, torch))
+
+
+def _fill_with_numpy(pairs: Tensor, key: int) -> None:
+    """Uncompiled, NumPy runs the formula at twice torch's speed."""
+    for start in range(0, len(pairs), _BLOCK):
+        block = pairs.numpy()[start : start + _BLOCK]
+        block[:] = _normal_pairs(np.arange(start, start + len(block), dtype=np.int64) + key, np)
+
+
+_fused_fill = Fused(_fill_with_torch, otherwise=_fill_with_numpy)
