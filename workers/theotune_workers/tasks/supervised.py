@@ -50,6 +50,9 @@ class Supervised(Workload):
         inputs, targets = (tensor.split(self.evaluation_batch_size) for tensor in self.splits[split])
         return map(Batch, inputs, targets)
 
+    def predict(self, model: nn.Module, inputs: Any) -> Tensor:
+        return model(inputs)
+
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs, targets)
 
@@ -58,7 +61,7 @@ class Supervised(Workload):
         return int((outputs.argmax(1) == targets).sum()) / targets.numel()
 
     def loss(self, model: nn.Module, batch: Batch, carried: Any) -> Loss:
-        return Loss(self.criterion(model(batch.inputs), batch.targets))
+        return Loss(self.criterion(self.predict(model, batch.inputs), batch.targets))
 
     def evaluate(self, models: Sequence[nn.Module], split: HeldOut) -> list[Evaluation]:
         targets = []
@@ -66,7 +69,7 @@ class Supervised(Workload):
         for batch in self.held_out(split):
             targets.append(batch.targets)
             for model, parts in zip(models, outputs, strict=True):
-                parts.append(model(batch.inputs))
+                parts.append(self.predict(model, batch.inputs))
         truth = torch.cat(targets)
         return [self._judged(torch.cat(parts).to(self.dtype), truth) for parts in outputs]
 

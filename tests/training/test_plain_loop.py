@@ -1,0 +1,111 @@
+"""A trial in a pack equals the same trial alone, and a loop of plain torch."""
+
+import copy
+import functools
+
+import pytest
+import torch
+
+from tests.training.own_code import HERE, Recurrent, convolutional, linear, normed, own
+from tests.training.packs import load, pack_of, trial, weights
+from theotune_spaces.optimizers import OPTIMIZERS, split_setting
+from theotune_workers.optimizers.build import build_optimizer
+from theotune_workers.optimizers.noise import Noise
+from theotune_workers.tasks.seeding import derive_seed
+from theotune_workers.training.stack import can_stack
+from theotune_workers.training.weights import initial_model
+
+SEED = 3
+
+
+def plain_loop(workload, one, epochs):
+    """Shares only the seeds, the batches and the optimizer's constructor with the code under test."""
+    model = copy.deepcopy(initial_model(workload, one.seed))
+    params, options = split_setting(one.optimizer, one.params, workload.task)
+    parameters = list(model.parameters())
+    optimizer = build_optimizer(one.optimizer, parameters, params, options.weight_decay, Noise(one.seed))
+    for epoch in range(epochs):
+        seed = derive_seed(one.seed, "epoch", epoch)
+        for step, batch in enumerate(workload.batches(torch.Generator().manual_seed(seed))):
+
+            def closure(batch=batch, dropout=derive_seed(seed, step)):  # noqa: B008
+                optimizer.zero_grad()
+                torch.manual_seed(dropout)
+                loss = torch.nn.functional.cross_entropy(model(batch.inputs), batch.targets)
+                loss.backward()
+                if options.clip:
+                    torch.nn.utils.clip_grad_norm_(parameters, options.clip)
+                return loss
+
+            if isinstance(optimizer, torch.optim.LBFGS):
+                optimizer.step(closure)
+            else:
+                closure()
+                optimizer.step()
+    return model.state_dict()
+
+
+def trained(workload, trials, epochs=1):
+    pack = pack_of(workload, trials)
+    for _ in range(epochs):
+        pack.train_epoch()
+    return weights(pack)
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(dict(found), dict(expected), rtol=0, atol=1e-9)
+
+
+@functools.cache
+def catalogue():
+    workload = load(precision="float64", batch_size=21, weight_decay=5e-4)
+    assert workload.steps_per_epoch >= 50
+    return workload, trained(workload, [trial(use, SEED) for use in OPTIMIZERS])
+
+
+@pytest.mark.parametrize("use", OPTIMIZERS)
+def test_every_optimizer_in_a_pack_matches_itself_alone_and_a_plain_loop(use):
+    workload, together = catalogue()
+    one = trial(use, SEED)
+    assert_same(together[one.id], trained(workload, [one])[one.id])
+    assert_same(together[one.id], plain_loop(workload, one, 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "stacked"), [(normed, True), (convolutional, False), (Recurrent, False)], ids=str
+)
+def test_dropout_batch_norm_clipping_and_decay_match_a_plain_loop(model, stacked):
+    workload = own(model, {"precision": "float64"})
+    trials = [
+        trial("sgd", clip=0.05, weight_decay=0.1),
+        trial("adamp", eps=1e-3),
+        trial("theopoula", beta="inf", eta=0.01, r=1),
+        trial(f"{HERE}:Assigning", lr=0.1),
+    ]
+    together = trained(workload, trials, epochs=2)
+    assert can_stack(workload) is stacked
+    for one in trials:
+        assert_same(together[one.id], plain_loop(workload, one, 2))
+
+
+def test_an_optimizer_that_needs_a_closure_gets_one():
+    workload = own(linear, {"precision": "float64"})
+    one = trial("torch.optim:LBFGS", lr=0.1, max_iter=3)
+    assert_same(trained(workload, [trial("sgd"), one])[one.id], plain_loop(workload, one, 1))
+
+
+def test_a_batch_scales_the_rate_for_its_step_alone():
+    scaled, workload = own(linear, {"precision": "float64"}), own(linear, {"precision": "float64"})
+    scaled.batches = lambda generator: (b._replace(rate_scale=0.5) for b in workload.batches(generator))
+    one = trial("sgd", lr=0.2)
+    assert_same(trained(scaled, [one], 2)[one.id], plain_loop(workload, trial("sgd", lr=0.1), 2))
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [(use, name) for use, known in OPTIMIZERS.items() for name in ("lr", "eps") if name in known.reference],
+)
+def test_changing_one_parameter_changes_the_weights(use, name):
+    trials = [trial(use), trial(use, **{name: OPTIMIZERS[use].reference[name] / 2})]
+    first, second = trained(own(linear, {"precision": "float64"}), trials).values()
+    assert not torch.equal(first["weight"], second["weight"])

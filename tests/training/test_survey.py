@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch import nn
+
+from tests.training.own_code import HERE, convolutional, own
+from tests.training.packs import CPU, load, spec_of, trial
+from theotune_workers.training.survey import survey
+from theotune_workers.training.weights import Weights, initial_model
+
+
+def facts(workload, *trials):
+    return survey(spec_of(workload, trials or [trial("sgd")]), workload, CPU, 1.0)
+
+
+def test_the_facts_of_digits():
+    found = facts(load())
+    assert found == facts(load())
+    assert found.parameters == 65 * 128 + 129 * 128 + 129 * 10
+    assert (found.metric, found.direction, found.precision) == ("accuracy", "maximize", "float32")
+    assert found.cheap and found.pack_size >= 15
+
+
+def test_larger_models_get_smaller_packs():
+    wide = own(
+        lambda: nn.Sequential(nn.Linear(6, 2**21), nn.Linear(2**21, 3)), {"batch_size": 2, "epochs": 1}
+    )
+    wide.evaluate = lambda models, split: []
+    found = facts(wide)
+    assert 1 <= found.pack_size < facts(own()).pack_size
+    assert not found.cheap
+
+
+def test_mistakes_in_a_task_surface():
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        facts(own(lambda: nn.Linear(5, 3)))
+    with pytest.raises(ZeroDivisionError):
+        facts(own(metric=lambda outputs, targets: 1 / 0, direction="minimize"))
+    with pytest.raises(ValueError, match="no parameter to train"):
+        facts(own(nn.Identity))
+
+
+@pytest.mark.parametrize(
+    ("one", "error", "message"),
+    [
+        (trial(f"{HERE}:Breaking", lr=0.1, at=1), ArithmeticError, "the user's mistake"),
+        (trial(f"{HERE}:Assigning", rate=0.1), TypeError, "rate"),
+        (trial(f"{HERE}:Unsaveable", lr=0.1), TypeError, "cannot be resumed"),
+    ],
+)
+def test_mistakes_in_an_optimizer_surface(one, error, message):
+    with pytest.raises(error, match=message):
+        facts(own(), one)
+
+
+def test_one_compiled_graph_serves_every_trial():
+    """What a pack relies on with CUDA, shown with a backend that needs no GPU."""
+    workload, graphs = own(convolutional), []
+    batch = next(workload.batches(torch.Generator().manual_seed(0)))
+    loss = torch.compile(workload.loss, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    counts = []
+    for seed in range(3):
+        member = Weights(initial_model(workload, seed))
+        member.backward(loss(member.model, batch, None).objective)
+        assert member.gradient.any()
+        counts.append(len(graphs))
+    assert counts[0] == counts[-1] > 0

@@ -1,0 +1,91 @@
+"""The one training loop: learners of one seed take each step together, on one shared batch."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from theotune_workers.tasks.seeding import derive_seed, seed_globals
+from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Workload
+from theotune_workers.training.learner import Learner
+from theotune_workers.training.precision import autocast
+from theotune_workers.training.stack import Stack, can_stack
+
+
+class Lockstep:
+    def __init__(self, workload: Workload, learners: Sequence[Learner]) -> None:
+        self.workload = workload
+        self.learners = learners
+        self._stack = None
+        if can_stack(workload):
+            self._stack = Stack(workload, [learner.weights for learner in learners])
+            for learner, row in zip(learners, self._stack.rows, strict=True):
+                learner.move(*row)
+        # The model is an argument, so one compiled graph serves every learner.
+        compiled = workload.compilable and workload.device.type == "cuda"
+        self._loss = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
+        self._carried: dict[Learner, Any] = {}
+
+    def train(self, seed: int, steps: int | None = None) -> list[float]:
+        """Train for an epoch, or its first steps. Gives each mean loss, NaN where weights are not finite."""
+        torch.set_flush_denormal(True)  # decaying weights and moments would otherwise slow a CPU manyfold
+        for learner in self.learners:
+            learner.weights.model.train()
+        self._carried = {}
+        losses = [
+            self._step(batch, derive_seed(seed, step))
+            for step, batch in enumerate(islice(self.workload.batches(_generator(seed)), steps))
+        ]
+        means = torch.stack(losses, dim=1).double().mean(dim=1)
+        extremes = torch.stack([learner.weights.vector.abs().max() for learner in self.learners])
+        return means.where(extremes.isfinite(), torch.nan).tolist()  # the epoch's only wait for the device
+
+    def _step(self, batch: Batch, seed: int) -> Tensor:
+        backward = partial(self._backward, batch, seed, self._carried)
+        self._carried = {}
+        if self._stack:
+            seed_globals(seed, self.workload.device)
+            losses = self._stack.backward(batch)
+        else:
+            losses = torch.stack([backward(learner) for learner in self.learners])
+        optimizer_seed = derive_seed(seed, "optimizer")
+        for learner in self.learners:
+            if learner.error is None:
+                try:
+                    learner.step(batch.rate_scale, optimizer_seed, backward)
+                except torch.OutOfMemoryError:
+                    raise
+                except Exception as error:
+                    learner.error = error
+        return losses
+
+    def _backward(self, batch: Batch, seed: int, carried: dict[Learner, Any], learner: Learner) -> Tensor:
+        seed_globals(seed, self.workload.device)
+        with autocast(self.workload):
+            objective, self._carried[learner] = self._loss(learner.weights.model, batch, carried.get(learner))
+        learner.weights.backward(objective)
+        return objective.detach()
+
+
+def scored_model(workload: Workload, learner: Learner, seed: int) -> nn.Module:
+    """The model that stands for a learner: the mean of its iterates once there is one."""
+    if learner.mean is None:
+        return learner.weights.model
+    seed_globals(derive_seed(seed, "mean"), workload.device)
+    with autocast(workload):
+        return learner.mean.model(workload.batches(_generator(seed)))
+
+
+def evaluate(workload: Workload, models: Sequence[nn.Module], split: HeldOut) -> list[Evaluation]:
+    if not models:
+        return []
+    seed_globals(0, workload.device)
+    with torch.no_grad(), autocast(workload):
+        return workload.evaluate([model.eval() for model in models], split)
+
+
+def _generator(seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
