@@ -71,7 +71,8 @@ def _meaning(experiment: Experiment, entrant: Entrant) -> str:
         return ""
     varied = fairness.searched(entrant.space)
     fixed = [f"{n}={notation.domain(d)}" for n, d in sorted(entrant.space.items()) if n not in varied]
-    code = [f"code {(experiment.code or '')[:8]}"] if is_own(entrant.use) else []
+    # A module that is installed on the workers, not uploaded, may have changed between experiments.
+    code = [f"code {(experiment.code or experiment.id)[:10]}"] if is_own(entrant.use) else []
     return ", ".join([entrant.use, *code, *fixed])
 
 

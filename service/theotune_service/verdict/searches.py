@@ -14,7 +14,7 @@ from theotune_spaces.ranking import badness, standing
 from theotune_spaces.spec import Params, Range
 
 _BUDGET_POINTS = 100
-_FEWEST_FOR_IMPORTANCE = 6
+FEWEST_FOR_IMPORTANCE = 6
 _TOP_SETTINGS = 5  # Optuna advises at least this many above PED-ANOVA's quantile
 
 
@@ -96,7 +96,7 @@ def importance(tried: list[Tried], space: Space) -> dict[str, float]:
     Empty when there is too little to go on.
     """
     names = [name for name in searched(space) if len({str(t.params.get(name)) for t in tried}) > 1]
-    if len(names) < 2 or len(tried) < _FEWEST_FOR_IMPORTANCE:
+    if len(names) < 2 or len(tried) < FEWEST_FOR_IMPORTANCE:
         return {}
     orders = sorted(setting.order for setting in tried)
     top = min(max(_TOP_SETTINGS, len(tried) // 10), len(tried) // 2)

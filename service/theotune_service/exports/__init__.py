@@ -1,0 +1,1 @@
+"""Leaderboards and trials as tables in CSV, Markdown and LaTeX."""

@@ -1,0 +1,1 @@
+"""The web pages, and the report that holds one experiment in a single file."""

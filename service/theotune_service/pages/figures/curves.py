@@ -1,0 +1,125 @@
+"""Figures of a score against epochs, steps or budget."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from theotune_service.pages.figures import style
+from theotune_service.records import Trial
+from theotune_service.verdict import notation
+from theotune_service.verdict.analysis import Band
+from theotune_service.verdict.standings import Findings
+
+_TOY_START, _TOY_STEPS_PER_EPOCH = 5.0, 10
+_WARM_UP = 0.1  # the share of a curve that may leave the frame, so that the rest can be told apart
+
+
+def learning(findings: Findings) -> Figure:
+    board, entries = findings.board, findings.analysis.optimizers
+    figure, (left, right) = style.panels(2, columns=2, height=3.3)
+    pens = style.pens(findings.experiment.spec.optimizers)
+    _bands(left, [(entry.validation, pens[entry.optimizer]) for entry in entries], board.metric)
+    _bands(right, [(entry.train_loss, pens[entry.optimizer]) for entry in entries], None)
+    left.set_ylabel(f"validation {style.short(notation.with_unit(board.metric))}")
+    right.set_ylabel("training loss")
+    style.legend(figure, [(row.title, pens[row.optimizer]) for row in board.rows if row.trial_ids])
+    return figure
+
+
+def budget(findings: Findings) -> Figure:
+    board, pens = findings.board, style.pens(findings.experiment.spec.optimizers)
+    figure, (axes,) = style.panels(1, columns=1, height=3.0)
+    lines = []
+    for entry in reversed(findings.analysis.optimizers):  # the leader on top
+        scores = style.in_units((p.best if entry.adaptive else p.typical for p in entry.budget), board.metric)
+        sizes = [point.settings for point in entry.budget]
+        marker = "o" if len(sizes) <= 30 else ""
+        axes.plot(sizes, scores, drawstyle="steps-post", marker=marker, markersize=3, **pens[entry.optimizer])
+        lines.append(scores)
+    if max(point.settings for entry in findings.analysis.optimizers for point in entry.budget) > 50:
+        axes.set_xscale("log")
+        style.plain_ticks(axes.xaxis)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _frame(axes, lines)
+    axes.set(
+        xlabel="settings tried", ylabel=f"best validation {style.short(notation.with_unit(board.metric))}"
+    )
+    style.legend(figure, [(row.title, pens[row.optimizer]) for row in board.rows if row.trial_ids])
+    return figure
+
+
+def trajectories(findings: Findings) -> Figure:
+    """The paper's Figure 1: one panel for default settings, or one for each optimizer of a sweep."""
+    spec = findings.experiment.spec
+    titles = {label: notation.title(label, entry.use) for label, entry in spec.optimizers.items()}
+    runs = {label: [t for t in findings.trajectories if t.optimizer == label] for label in titles}
+    if all(len(trials) <= 1 for trials in runs.values()):
+        figure, (linear, logarithmic) = style.panels(2, columns=2, height=3.3)
+        pens = style.pens(titles)
+        for axes in (linear, logarithmic):
+            _paths(axes, findings, [(trial, pens[trial.optimizer]) for trial in findings.trajectories])
+        logarithmic.set_yscale("log")
+        logarithmic.autoscale(axis="y")
+        logarithmic.set_ylim(top=10 * _TOY_START)
+        style.plain_ticks(logarithmic.yaxis)
+        style.legend(
+            figure, [(_named(titles[t.optimizer], t), pens[t.optimizer]) for t in findings.trajectories]
+        )
+        return figure
+    names = {
+        t.id: notation.setting(t.params, spec.optimizers[t.optimizer].space) for t in findings.trajectories
+    }
+    pens = style.pens(dict.fromkeys(names.values()))
+    columns = min(len(runs), 5)
+    figure, panels = style.panels(len(runs), columns, height=2.6)
+    for i, (axes, (label, trials)) in enumerate(zip(panels, runs.items(), strict=True)):
+        _paths(axes, findings, [(trial, pens[names[trial.id]]) for trial in trials])
+        axes.set(title=style.short(titles[label]), ylabel="" if i % columns else "|θ|")
+    style.legend(figure, list(pens.items()))
+    return figure
+
+
+def _named(title: str, trial: Trial) -> str:
+    return f"{title} (diverged)" if trial.state == "diverged" else title
+
+
+def _paths(axes: Axes, findings: Findings, runs: list[tuple[Trial, dict]]) -> None:
+    for i, (trial, pen) in enumerate(runs):
+        curve = [epoch for epoch in findings.curves[trial.id] if epoch.validation is not None]
+        steps = [0, *(epoch.epoch * _TOY_STEPS_PER_EPOCH for epoch in curve)]
+        distances = style.in_units([_TOY_START, *(epoch.validation for epoch in curve)])
+        axes.plot(steps, distances, **pen)
+        if trial.state == "diverged":
+            axes.plot(steps[-1], distances[-1], "x", color=pen["color"], markersize=13 - i % 4 * 2, mew=1.8)
+    end = findings.experiment.spec.task.epochs * _TOY_STEPS_PER_EPOCH
+    axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(-0.2, 1.1 * _TOY_START), xlabel="step", ylabel="|θ|")
+    axes.grid()
+
+
+def _bands(axes: Axes, curves: list[tuple[list[Band], dict]], metric: str | None) -> None:
+    lines = []
+    for bands, pen in reversed(curves):  # the leader on top
+        epochs = [band.epoch for band in bands]
+        mean, low, high = (
+            style.in_units((getattr(b, n) for b in bands), metric) for n in ("mean", "low", "high")
+        )
+        axes.fill_between(epochs, low, high, color=pen["color"], alpha=0.13, linewidth=0)
+        axes.plot(epochs, mean, marker="o" if len(bands) == 1 else "", **pen)
+        lines += [low, high]
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlabel("epoch")
+    _frame(axes, lines)
+
+
+def _frame(axes: Axes, lines: list[np.ndarray]) -> None:
+    axes.grid()
+    if style.spans_decades(np.concatenate(lines), ratio=30):
+        axes.set_yscale("log")
+        style.plain_ticks(axes.yaxis)
+        return
+    settled = np.concatenate([line[int(_WARM_UP * len(line)) :] for line in lines])
+    settled = settled[np.isfinite(settled)]
+    if settled.size and (margin := 0.06 * np.ptp(settled)):
+        axes.set_ylim(settled.min() - margin, settled.max() + margin)
