@@ -59,7 +59,8 @@ def pool(key: str, experiments: Sequence[Experiment], trials: Mapping[str, list[
     ]
     confirmed = any(trial.phase == "confirm" for entrant in entrants for trial in entrant.trials)
     phase: Phase = "confirm" if confirmed else "search"
-    board = rank(common.task.name, common.task, common.facts, entrants, phase=phase)
+    state = "succeeded" if entrants else experiments[0].state
+    board = rank(common.task.name, common.task, common.facts, entrants, state, phase)
     pooled = notation.count(len(common.experiments), "experiment")
     board.notes.append(f"Pooled from {pooled} that succeeded; a trial that several hold counts once.")
     return PooledLeaderboard(**dict(board), key=key, experiments=common.experiments)

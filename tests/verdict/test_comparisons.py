@@ -1,0 +1,91 @@
+from tests.verdict.synthetic import confirmed, experiment, trial
+from theotune_service.verdict.comparisons import pool
+from theotune_service.verdict.groups import tabulate
+from theotune_spaces.spec import Range
+
+HIGH, LOW, LOWEST = [0.95, 0.96, 0.955], [0.85, 0.87, 0.85], [0.5, 0.6, 0.55]
+SGD = {"sgd": {"lr": 0.1}}
+
+
+def pooled(*runs):
+    trials = {e.id: [t.model_copy(update={"experiment_id": e.id}) for t in made] for e, made in runs}
+    return pool("key", [e for e, _ in runs], trials)
+
+
+def test_the_setting_is_chosen_on_validation_across_experiments():
+    first, second = experiment(SGD), experiment({"sgd": {"lr": 0.5}})
+    board = pooled(
+        (first, confirmed("sgd", HIGH, 0.8)), (second, confirmed("sgd", LOW, 0.9, params={"lr": 0.5}))
+    )
+    (row,) = board.rows
+    assert (row.params, row.runner_up.params, row.settings) == ({"lr": 0.5}, {"lr": 0.1}, 2)
+    assert (row.space, row.experiment_ids) == ({"lr": [0.1, 0.5]}, [first.id, second.id])
+
+
+def test_a_trial_counts_once_whether_reused_retrained_or_spelt_differently():
+    spelt_out = {"lr": 0.1, "momentum": 0.9}
+    (row,) = pooled(
+        (experiment(SGD), confirmed("sgd", HIGH)),
+        (experiment(SGD), confirmed("sgd", HIGH, reused_from="original")),
+        (experiment({"sgd": spelt_out}), confirmed("sgd", HIGH, params=spelt_out, setting=7)),
+    ).rows
+    assert (row.settings, row.trials, row.test.n, row.reused, row.epochs_spent) == (1, 1, 3, 0, 4 * 30)
+
+
+def test_a_finished_run_replaces_a_pruned_one_and_new_seeds_add_up():
+    (row,) = pooled(
+        (experiment(SGD), [trial("sgd", 0.3, state="pruned")]),
+        (experiment(SGD), confirmed("sgd", HIGH)),
+        (experiment(SGD), confirmed("sgd", HIGH, first_seed=2000)),
+    ).rows
+    assert (row.pruned, row.trials, row.test.n) == (0, 1, 6)
+
+
+def test_one_name_with_different_meanings_gives_separate_rows():
+    entries = [
+        ({"use": "theopoula", "eps": "inf"}, None),
+        ({"use": "theopoula", "beta": "inf"}, None),
+        ({"use": "sgd"}, None),
+        ({"use": "own:Optimizer"}, "a" * 64),
+        ({"use": "own:Optimizer"}, "b" * 64),
+        ({"use": "own:Optimizer"}, "b" * 64),
+    ]
+    runs = [
+        (experiment({"mine": {"lr": 0.1, **e}}, code=code), confirmed("mine", HIGH)) for e, code in entries
+    ]
+    names = {row.optimizer for row in pooled(*runs).rows}
+    assert len(names) == 5
+    assert "mine (theopoula, eps=inf, lr=0.1)" in names
+
+
+def test_unconfirmed_and_unfinished_experiments_cannot_take_the_lead():
+    board = pooled(
+        (experiment({"adam": {"lr": 0.1}}), [trial("adam", 0.99)]),
+        (experiment({"rmsprop": {"lr": 0.1}}, "cancelled"), confirmed("rmsprop", HIGH)),
+        (experiment(SGD), confirmed("sgd", LOW)),
+    )
+    assert [(row.optimizer, row.flags) for row in board.rows] == [("sgd", []), ("adam", ["not confirmed"])]
+    assert len(board.experiments) == 2
+    assert pooled((experiment(SGD, "running"), [])).verdict == "There is no result yet."
+
+
+def test_a_range_and_a_list_pool_into_a_range_around_both():
+    ranged = experiment({"sgd": {"lr": {"min": 1e-3, "max": 1e-2, "log": True}}})
+    (row,) = pooled((ranged, []), (experiment(SGD), confirmed("sgd", HIGH))).rows
+    assert row.space == {"lr": Range(min=1e-3, max=0.1, log=True)}
+
+
+def test_a_group_has_mean_ranks_with_shared_places_and_gaps():
+    def task(name, **scores):
+        record = experiment({label: {"lr": 0.1} for label in scores}, task=name)
+        return pooled((record, [t for label, tests in scores.items() for t in confirmed(label, tests)]))
+
+    boards = [task("digits", sgd=LOW, adam=LOWEST, rmsprop=HIGH), task("cifar10/cnn", sgd=HIGH, adam=HIGH)]
+    group = tabulate("g", boards)
+    assert [task.title for task in group.tasks] == ["digits", "cifar10/cnn"]
+    assert [(row.optimizer, row.mean_rank) for row in group.rows] == [
+        ("sgd", 1.75),
+        ("adam", 2.25),
+        ("rmsprop", 1),
+    ]
+    assert group.rows[2].cells[1] is None
