@@ -91,14 +91,18 @@ class TrialUpdate(Outcome):
     node: str | None = None
 
 
-class Assignment(BaseModel):
-    """What a job gets for its single-use code."""
+class Login(BaseModel):
+    """A job trades its single-use code for a credential of its own making, so it can safely ask twice."""
 
+    code: str
     credential: str
+
+
+class Assignment(BaseModel):
     experiment: str
     spec: Spec
-    gpus_per_pack: float
-    slots: int
+    code: str | None
+    """The id of the uploaded code."""
 
 
 class Report(BaseModel):

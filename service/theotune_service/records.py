@@ -27,6 +27,7 @@ class Experiment(BaseModel):
     state: ExperimentState
     owner: str = Field(description="The name of the token that submitted it.")
     spec: Spec
+    code: str | None = Field(None, description="The id of the code uploaded with it.")
     facts: TaskFacts | None = Field(description="Known once a worker has loaded the task.")
     comparison: str | None = Field(description="The key of the leaderboard of comparable experiments.")
     progress: Progress

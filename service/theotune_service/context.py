@@ -1,0 +1,46 @@
+"""What every route and background thread works with."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from theotune_service.queue.cluster import Cluster
+from theotune_service.records import Experiment
+from theotune_service.settings import Settings
+from theotune_service.storage.database import Database
+from theotune_service.storage.files import Files
+from theotune_service.verdict.standings import Standings
+
+
+@dataclass
+class Context:
+    settings: Settings
+    database: Database
+    files: Files
+    standings: Standings
+    cluster: Cluster | None = None
+    """None where the service only reads and queues, and trains nothing."""
+    queue_changed: threading.Event = field(default_factory=threading.Event)
+    """Wakes the dispatcher."""
+    last_heard: dict[str, float] = field(default_factory=dict)
+    """When each attempt's job last reported, on the monotonic clock."""
+
+    @classmethod
+    def open(cls, settings: Settings) -> "Context":
+        database = Database(settings.database_url)
+        return cls(settings, database, Files(settings.home / "files"), Standings(database))
+
+    def mlflow_link(self, experiment: Experiment, run_id: str | None = None) -> str | None:
+        if experiment.mlflow_experiment_id is None:
+            return None
+        runs = f"/mlflow/#/experiments/{experiment.mlflow_experiment_id}/runs"
+        return f"{runs}/{run_id}" if run_id else runs
+
+
+async def _context(request: Request) -> Context:
+    return request.app.state.context
+
+
+Service = Annotated[Context, Depends(_context)]

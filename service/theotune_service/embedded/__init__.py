@@ -1,0 +1,1 @@
+"""Ray and the MLflow UI as child processes, for one machine."""

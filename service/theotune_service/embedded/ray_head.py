@@ -1,0 +1,68 @@
+"""A Ray head for this machine alone: on loopback, behind a token, and calling nobody."""
+
+import os
+import secrets
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from theotune_service.embedded.child import Child
+from theotune_spaces import folders
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when they are disabled
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray rebuilds the environment
+}
+# Users' code runs under Ray, and has no business with the service's credentials.
+_WITHHELD = ("THEOTUNE_", "MLFLOW_", "PG", "RAY_ADDRESS", "RAY_AUTH_")
+
+
+class RayHead(Child):
+    def __init__(self, home: Path) -> None:
+        super().__init__(self._command, home / "logs" / "ray.log")
+        self._home = home
+        self._dashboard_port, self._port, self._client_port = _free_ports(3)
+        self.address = f"http://127.0.0.1:{self._dashboard_port}"
+        self.token = secrets.token_hex(32)
+
+    def _command(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
+        # This file in HOME is the only thing that keeps Ray from probing cloud metadata addresses.
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        environment |= _QUIET | {
+            "HOME": str(scratch),
+            "THEOTUNE_USER_HOME": str(Path.home()),  # workers restore it
+            "THEOTUNE_HOME": str(self._home),
+            "THEOTUNE_DATA": str(folders.data()),
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": self.token,
+            "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
+        }
+        options = {
+            "node-ip-address": "127.0.0.1",
+            "port": self._port,
+            "dashboard-host": "127.0.0.1",
+            "dashboard-port": self._dashboard_port,
+            "ray-client-server-port": self._client_port,
+            # Zero picks a free port, so that two stacks can share a machine.
+            "dashboard-agent-listen-port": 0,
+            "min-worker-port": 0,
+            "max-worker-port": 0,
+            "temp-dir": scratch,
+            "object-store-memory": 100 * 2**20,  # only small messages pass through it
+        }
+        if cpus := os.environ.get("THEOTUNE_CPUS"):
+            options["num-cpus"] = cpus
+        start = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+        return [*start, *(f"--{name}={value}" for name, value in options.items())], environment
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]

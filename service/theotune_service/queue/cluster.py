@@ -1,0 +1,61 @@
+"""Ray's REST API. Ray's own client has no timeout, and importing it would slow every start."""
+
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from pydantic import BaseModel
+
+from theotune_service.errors import Unavailable
+
+_OUTPUT_CHARACTERS = 1_000_000
+
+
+class Node(BaseModel):
+    address: str
+    cpus: int
+    gpus: int
+
+
+class Cluster:
+    """Every method but `output` raises `Unavailable` when Ray does not answer."""
+
+    def __init__(self, address: str, token: str | None) -> None:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._http = httpx.Client(base_url=address, headers=headers, timeout=15, trust_env=False)
+
+    def nodes(self) -> list[Node]:
+        alive = {"filter_keys": "state", "filter_predicates": "=", "filter_values": "ALIVE", "limit": 10_000}
+        listed = self._call("GET", "/api/v0/nodes", params=alive)["data"]["result"]["result"]
+        resources = sorted(
+            ((node["node_ip"], node["resources_total"]) for node in listed), key=lambda n: n[0]
+        )
+        return [Node(address=ip, cpus=has.get("CPU", 0), gpus=has.get("GPU", 0)) for ip, has in resources]
+
+    def submit(self, id: str, command: str) -> None:
+        self._call("POST", "/api/jobs/", json={"submission_id": id, "entrypoint": command})
+
+    def ending(self, id: str) -> str | None:
+        """Why a job is over, or None while it is pending or running."""
+        job = self._call("GET", f"/api/jobs/{id}")
+        if job is None:
+            return "Ray no longer knows the job."
+        return None if job["status"] in ("PENDING", "RUNNING") else job["message"] or job["status"]
+
+    def stop(self, id: str) -> None:
+        self._call("POST", f"/api/jobs/{id}/stop")
+
+    def output(self, id: str) -> str:
+        """The end of what a job has printed, as far as Ray can still tell."""
+        with suppress(Unavailable):
+            if reply := self._call("GET", f"/api/jobs/{id}/logs"):
+                lines = reply["logs"][-_OUTPUT_CHARACTERS:].splitlines(keepends=True)
+                return "".join(line for line in lines if "Running entrypoint for job" not in line)
+        return ""
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            reply = self._http.request(method, path, **options)
+            return None if reply.status_code == 404 and "/jobs/" in path else reply.raise_for_status().json()
+        except httpx.HTTPError as error:
+            raise Unavailable(str(error).partition("\n")[0] or type(error).__name__) from error

@@ -1,0 +1,65 @@
+"""What MLflow has not seen yet."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, delete, select, update
+
+from theotune_service.records import Trial
+from theotune_service.storage.tables import epochs, mlflow_deletions, trials
+from theotune_spaces.messages import Epoch
+
+
+@dataclass
+class Entry:
+    trial: Trial
+    number: int
+    changes: int
+    mirrored_epoch: int
+    epochs: list[Epoch]
+    """Those to send now."""
+
+
+def entries(db: Connection, experiment_id: str, after: int, limit: int) -> list[Entry]:
+    """Changed trials, in order of their `number`.
+
+    MLflow cannot take back a value, so a trial that may still be resumed gives only the epochs that a
+    checkpoint holds: on a GPU, the later ones could come out differently the second time.
+    """
+    changed = select(trials).where(trials.c.experiment_id == experiment_id, trials.c.changes > 0)
+    found = []
+    for row in db.execute(changed.where(trials.c.number > after).order_by("number").limit(limit)).all():
+        last = row.checkpoint_epoch if row.state in ("queued", "running") else row.epochs_done
+        news = []
+        if last > row.mirrored_epoch:
+            query = select(epochs).where(epochs.c.trial_id == row.id).order_by("epoch")
+            rows = db.execute(query.where(epochs.c.epoch.between(row.mirrored_epoch + 1, last)))
+            news = [Epoch.model_validate(epoch._asdict()) for epoch in rows]
+        found.append(
+            Entry(Trial.model_validate(row._asdict()), row.number, row.changes, row.mirrored_epoch, news)
+        )
+    return found
+
+
+def clear(db: Connection, sent: list[Entry]) -> None:
+    """Takes off the changes that were sent. Any that came meanwhile stay."""
+    statement = update(trials).where(trials.c.id == bindparam("trial"))
+    db.execute(
+        statement.values(changes=trials.c.changes - bindparam("seen")),
+        [
+            {
+                "trial": entry.trial.id,
+                "seen": entry.changes,
+                "mlflow_run_id": entry.trial.mlflow_run_id,
+                "mirrored_epoch": entry.epochs[-1].epoch if entry.epochs else entry.mirrored_epoch,
+            }
+            for entry in sent
+        ],
+    )
+
+
+def deletions(db: Connection) -> list[str]:
+    return list(db.scalars(select(mlflow_deletions.c.mlflow_experiment_id)))
+
+
+def clear_deletion(db: Connection, id: str) -> None:
+    db.execute(delete(mlflow_deletions).where(mlflow_deletions.c.mlflow_experiment_id == id))

@@ -1,0 +1,76 @@
+"""Opening the database, bringing its schema up to date, and transactions."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+
+T = TypeVar("T")
+_WRITERS_LOCK = 0x7E07  # any number: it names PostgreSQL's advisory lock
+
+
+class Database:
+    """SQLite or PostgreSQL, with one writer at a time on both, so a write may trust what it has read."""
+
+    def __init__(self, url: str) -> None:
+        address = make_url(url)
+        self._sqlite = address.get_backend_name() == "sqlite"
+        self._writer = threading.Lock()  # waiting here is prompt; SQLite would poll
+        if self._sqlite:
+            self.engine = create_engine(address, connect_args={"timeout": 60}, max_overflow=-1, pool_size=20)
+            event.listen(self.engine, "connect", _configure_sqlite)
+        else:
+            self.engine = create_engine(
+                address, connect_args={"connect_timeout": 5}, pool_pre_ping=True, pool_size=20
+            )
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[Connection]:
+        """Commits when the block ends, and rolls back if it raises."""
+        with self._writer if write else nullcontext(), self.engine.begin() as db:
+            if self._sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            elif write:
+                db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+            yield db
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option(
+            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+        )
+        with self.transaction(write=True) as db:
+            config.attributes["connection"] = db
+            command.upgrade(config, "head")
+
+
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    connection.isolation_level = None  # `transaction` issues BEGIN itself
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA foreign_keys=ON")
+
+
+def upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    """Inserts rows, overwriting those with the same primary key."""
+    if rows:
+        statement = (sqlite if db.dialect.name == "sqlite" else postgresql).insert(table)
+        changes = {
+            column.name: statement.excluded[column.name] for column in table.c if not column.primary_key
+        }
+        db.execute(
+            statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes), rows
+        )
+
+
+def in_batches(items: list[T]) -> Iterator[list[T]]:
+    """Pieces small enough for an IN clause."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, 5_000)):
+        yield batch

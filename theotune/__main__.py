@@ -1,0 +1,3 @@
+from theotune.cli import main
+
+main()

@@ -1,0 +1,134 @@
+"""Carrying out errands on this worker's device: loading the task, training packs, saving their work."""
+
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import tenacity
+import torch
+
+from theotune_spaces.messages import TaskFacts, TrialRecord
+from theotune_spaces.spec import Spec
+from theotune_workers.search import user_code
+from theotune_workers.search.errands import Answer, Errand
+from theotune_workers.search.link import Away, DiskFull, Link, Refused
+from theotune_workers.tasks.load import load_workload
+from theotune_workers.tasks.workload import Workload
+from theotune_workers.training.pack import Pack
+from theotune_workers.training.survey import survey
+
+_STEP_SECONDS = 1
+"""Training between two answers: short enough for live progress, long enough that answering costs nothing."""
+_DISK_PATIENCE_SECONDS = 60
+
+
+class Bench:
+    def __init__(self, link: Link, cpus: int, gpus: float) -> None:
+        self._link = link
+        self._device = torch.device("cuda" if gpus else "cpu")
+        self._share = gpus or 1.0
+        self._disk_patience = _DISK_PATIENCE_SECONDS
+        torch.set_num_threads(cpus)
+
+    def run(self, errand: Errand) -> Iterator[Answer]:
+        """One answer for each step. An exception is a mistake in the task: a lost worker raises none."""
+        try:
+            if errand.kind == "warm":
+                _warm_up(self._device)
+                yield Answer()
+            elif errand.kind == "survey":
+                yield Answer(facts=self._loaded[2])
+            else:
+                yield from self._train(errand)
+        except Refused as refusal:
+            yield Answer(mistake=str(refusal))
+        except (Exception, SystemExit) as error:
+            if isinstance(error, torch.OutOfMemoryError | MemoryError) and len(errand.trials) > 1:
+                yield Answer(out_of_memory=True)
+            else:
+                yield Answer(mistake=traceback.format_exc())
+
+    @cached_property
+    def _loaded(self) -> tuple[Spec, Workload, TaskFacts]:
+        assignment = self._link.assignment()
+        assert assignment is not None
+        spec = assignment.spec
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise Refused("Ray gave this worker a GPU, but its torch cannot use CUDA. Check the driver.")
+        user_code.install_requirements(spec.requirements)
+        if assignment.code:
+            user_code.unpack(assignment.code, self._link.code)
+        workload = load_workload(spec.task, self._device)
+        facts = survey(spec, workload, self._device, self._share)
+        self._link.send_facts(facts)  # refused if this node's data is not the experiment's
+        return spec, workload, facts
+
+    def _train(self, errand: Errand) -> Iterator[Answer]:
+        spec, workload, _ = self._loaded
+        pack = Pack(spec, workload, self._device, errand.trials, self._checkpoints(errand.trials))
+        answer_at, saved_at = 0.0, time.monotonic()
+        while pack.live and pack.epoch < errand.until:
+            pack.train_epoch()
+            if time.monotonic() < answer_at or not pack.live or pack.epoch == errand.until:
+                continue
+            aside = self._must_step_aside(errand.lane)
+            saved = {}
+            if aside or time.monotonic() - saved_at >= spec.resources.checkpoint_seconds:
+                saved, saved_at = self._save_checkpoints(pack), time.monotonic()
+            yield Answer(done=aside, updates=pack.updates(), checkpoints=saved)
+            answer_at = time.monotonic() + _STEP_SECONDS
+        pack.probe()  # trials are live here only at a rung
+        self._save_models(pack)
+        yield Answer(checkpoints=self._save_checkpoints(pack), updates=pack.updates())
+
+    def _must_step_aside(self, lane: int) -> bool:
+        with suppress(Away):
+            orders = self._link.orders()
+            return orders.leave or lane >= orders.slots
+        return False
+
+    def _checkpoints(self, trials: list[TrialRecord]) -> dict[str, bytes]:
+        """The pack's checkpoints, or none if one is missing: starting afresh gives the same result."""
+        found = {}
+        for trial in trials:
+            if not trial.checkpoint_epoch or (checkpoint := self._link.checkpoint(trial)) is None:
+                return {}
+            found[trial.id] = checkpoint
+        return found
+
+    def _save_checkpoints(self, pack: Pack) -> dict[str, int]:
+        """Training never waits for a checkpoint: one that is not saved only means more to repeat."""
+        saved = {}
+        try:
+            for id, checkpoint in pack.checkpoints():
+                self._link.save_checkpoint(id, pack.epoch, checkpoint)
+                saved[id] = pack.epoch
+        except DiskFull:
+            print("The service's disk is full: training goes on without a checkpoint.", file=sys.stderr)
+        except Away:
+            pass
+        return saved
+
+    def _save_models(self, pack: Pack) -> None:
+        """Waits a while for room on a full disk, and then lets the scores go ahead without their models."""
+        for id, model in pack.models():
+            save = tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(DiskFull),
+                wait=tenacity.wait_fixed(2),
+                stop=tenacity.stop_after_delay(self._disk_patience),
+            )
+            try:
+                save(self._link.save_model, id, model)
+            except tenacity.RetryError:
+                self._disk_patience = 0
+                print(f"The service's disk is full: the model of trial {id} is not kept.", file=sys.stderr)
+
+
+def _warm_up(device: torch.device) -> None:
+    """Pays, while nobody waits, for what the first pack would load: the baselines and the device."""
+    import pytorch_optimizer  # noqa: F401
+
+    torch.optim.SGD([torch.zeros(1, device=device)]).step()

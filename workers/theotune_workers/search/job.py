@@ -1,0 +1,91 @@
+"""The Ray job. Usage: python -m theotune_workers.search.job SERVICE_URL CODE CPUS GPUS."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+
+from theotune_workers.search.link import Link
+from theotune_workers.search.reporter import Reporter
+from theotune_workers.search.searcher import PackSearcher
+from theotune_workers.search.worker import Worker
+
+_TUNE = {
+    # The service keeps all results and state, so Tune need write nothing and warn of nothing.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_WARN_THRESHOLD_S": "1000000000",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    # The searcher itself holds to the service's slots.
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class KeepWarm(FIFOScheduler):
+    """Keeps a worker for each idle slot. Between two rounds Tune would keep one, and start the rest anew."""
+
+    def __init__(self, searcher: PackSearcher, resources: tune.PlacementGroupFactory) -> None:
+        super().__init__()
+        self._searcher, self._resources = searcher, resources
+        self._kept = 0
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        self._keep(tune_controller)
+        return super().choose_trial_to_run(tune_controller)
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        self._keep(tune_controller, finishing=1)
+
+    def _keep(self, tune_controller: Any, finishing: int = 0) -> None:
+        # Tune has no setting for this, which is why Ray's minor version is pinned.
+        wanted = self._searcher.idle_slots + finishing
+        cache = tune_controller._tune_controller._actor_cache
+        cache._may_keep_one = False  # or a spare worker would sit on a slot that was given away
+        cache.increase_max(self._resources, wanted - self._kept)
+        self._kept = wanted
+
+
+def main(url: str, code: str, cpus: str, gpus: str) -> None:
+    link = Link(url, secrets.token_urlsafe(32))
+    link.log_in(code)
+    reporter = Reporter(link)
+    searcher = PackSearcher(link, reporter)
+    resources = tune.PlacementGroupFactory([{"CPU": int(cpus), "GPU": float(gpus)}])
+    os.environ.update(_TUNE)
+    ray.init(logging_level=logging.WARNING)
+    worker = tune.with_parameters(
+        Worker, url=url, credential=link.credential, cpus=int(cpus), gpus=float(gpus)
+    )
+
+    with tempfile.TemporaryDirectory() as scratch:
+        tune.Tuner(
+            tune.with_resources(worker, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=KeepWarm(searcher, resources),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    if searcher.ending == "crashed":
+        sys.exit("Workers keep dying. Are they running out of memory?")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,22 @@
+"""Dividing trials into packs."""
+
+import math
+from collections import defaultdict
+
+from theotune_spaces.messages import TrialRecord
+
+
+def form_packs(trials: list[TrialRecord], largest: int, slots: int) -> list[list[TrialRecord]]:
+    """Packs of one seed and one starting epoch, largest first.
+
+    There are as few as `largest` allows, and then enough more that no slot idles in the last round.
+    Trials are dealt out like cards, so that a slow optimizer is spread over the packs.
+    """
+    groups: dict[tuple[int, int], list[TrialRecord]] = defaultdict(list)
+    for trial in trials:
+        groups[trial.seed, trial.checkpoint_epoch].append(trial)
+    counts = {key: math.ceil(len(group) / largest) for key, group in groups.items()}
+    for _ in range(min(-sum(counts.values()) % slots, len(trials) - sum(counts.values()))):
+        counts[max(groups, key=lambda key: len(groups[key]) / counts[key])] += 1
+    packs = [group[start :: counts[key]] for key, group in groups.items() for start in range(counts[key])]
+    return sorted(packs, key=len, reverse=True)
