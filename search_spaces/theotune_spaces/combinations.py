@@ -36,7 +36,9 @@ def _check_parameters(spec: Spec, label: str, problems: Problems) -> None:
 
     def values(name: str) -> list[Value]:
         """The choices, or the ends of the range."""
-        domain = entry.space.get(name, unset.get(name))
+        if name not in entry.space:
+            return [unset[name]]
+        domain = entry.space[name]
         if isinstance(domain, Range):
             return [domain.min, domain.max]
         return domain if isinstance(domain, list) else [domain]

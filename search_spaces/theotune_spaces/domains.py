@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pydantic import Field, ValidationError
 
@@ -30,7 +30,7 @@ class _Parameter(Section):
     final_lr: Number | None = Field(None, gt=0)
     gamma: Number | None = Field(None, gt=0)
     delta: Number | None = Field(None, ge=0)
-    wd_ratio: Number | None = Field(None, ge=0, le=1)
+    wd_ratio: Number | None = Field(None, ge=0, lt=1)
     other: Number | None = None
 
 
@@ -45,7 +45,7 @@ def domain(use: str, name: str, written: Any, field: str, problems: Problems) ->
         if isinstance(written, dict):
             return _range(written, value, free, field, problems)
         if not isinstance(written, list):
-            return value(written)
+            return cast(Domain, value(written))  # only a list gives a tuple
         if not written:
             raise ValueError("is an empty list; give at least one value")
         choices: dict[object, Value] = {}
@@ -113,7 +113,8 @@ def _range(
     given = {name: number(item) for name, item in known_fields(Range, written, field, problems).items()}
     span = validated(Range, given, field, problems, min=0, max=0)
     if within(field, "min") in problems or within(field, "max") in problems:
-        raise ValueError("as a mapping, must be a range such as {min: 1e-4, max: 0.1, log: true}")
+        problems.excuse(field)
+        return None
     if span.min > span.max:
         raise ValueError(f"is a reversed range: min {span.min:g} is above max {span.max:g}")
     if span.log and span.min <= 0:

@@ -23,6 +23,8 @@ def check_uploads(spec: Spec, problems: Problems) -> None:
     ):
         if faults := [f"{described(entry)} {why}" for entry in entries if (why := fault(entry))]:
             problems.add(field, "; ".join(faults))
+        elif entries and not spec.needs_code and not problems:
+            problems.add(field, "would have no effect: the spec names no task or optimizer of your own")
 
 
 def _glob_fault(pattern: str) -> str | None:

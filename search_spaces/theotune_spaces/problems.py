@@ -37,12 +37,21 @@ class Problems:
 
     def __init__(self) -> None:
         self._found: dict[str, Problem] = {}
+        self._excused: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
 
     def __contains__(self, field: str) -> bool:
-        return field.casefold() in self._found
+        return field.casefold() in self._found or field in self._excused
+
+    def excuse(self, *fields: str) -> None:
+        """Say nothing of fields that an earlier mistake has made impossible to judge."""
+        self._excused.update(fields)
 
     def add(self, field: str, message: str) -> None:
-        self._found.setdefault(field.casefold(), Problem(field, message))
+        if field not in self:
+            self._found[field.casefold()] = Problem(field, message)
         if len(self._found) >= limits.PROBLEMS:
             raise SpecError([*self._found.values(), Problem("", f"stopped after {limits.PROBLEMS} mistakes")])
 

@@ -23,7 +23,7 @@ _HINTS = {
     "'\\t'": "indent with spaces, not tabs",
     "'`'": "remove the ``` lines around the spec",
     "another document": "a file holds one spec; remove the second ---",
-    "mapping values are not allowed": "check the indentation and the space after each colon, "
+    "mapping values are not allowed": "check the indentation and that a plain space follows each colon, "
     "start comments with #, and quote text that holds a colon",
 }
 
@@ -40,9 +40,7 @@ def read_document(body: bytes) -> dict[str, Any]:
     if document is None:
         refuse("the spec is empty; it needs `task` and `optimizers`")
     if not isinstance(document, dict):
-        refuse(
-            "the spec must be a mapping with `task` and `optimizers`, each followed by a colon and a space"
-        )
+        refuse("the spec must be a mapping, as in `task: digits`; comments start with #, not //")
     return document
 
 
@@ -68,7 +66,7 @@ class _BoundedComposer(Composer):
 
 def _read_yaml(body: bytes) -> Any:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer = _BoundedComposer
+    yaml.Composer = _BoundedComposer  # type: ignore[assignment]
     try:
         root = yaml.compose(body)
     except SpecError:
@@ -105,7 +103,8 @@ class _Expansion:
             return [self.value(item, depth + 1) for item in node.value]
         if isinstance(node, MappingNode):
             return self._merged(node, depth)
-        if node.tag in _TYPED and (not verbatim or node.tag == _CORE + "null"):
+        typed = node.tag == _CORE + "null" if verbatim else node.tag in _TYPED
+        if typed and len(node.value) <= limits.TEXT_CHARACTERS:
             # What only looks like a number, such as `0x_`, stays text for its field to refuse.
             with suppress(ValueError, LookupError, OverflowError):
                 return self._constructor.construct_non_recursive_object(node)

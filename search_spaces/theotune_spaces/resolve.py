@@ -31,11 +31,12 @@ def resolve(document: Mapping[Any, Any]) -> Spec:
         refuse("the spec must be a mapping with `task` and `optimizers`")
     problems = Problems()
     given = _with_preset(plain(document, problems), problems)
-    if "extends" in problems and not given.keys() >= {"task", "optimizers"}:
-        given = {"optimizers": "theopoula"} | given  # the unknown preset might have held these
-        given["task"] = {"name": "digits"} | given.get("task", {})
+    if "extends" in problems:  # the preset that was meant would have given these
+        problems.excuse(*{"task", "optimizers"} - given.keys())
+        if "name" not in given.get("task", {}):
+            problems.excuse("task.name")
 
-    task = _task(given.get("task"), problems)
+    task = _task(given.get("task", {}), problems)
     parts = {
         name: validated(model, given.get(name, {}), name, problems)
         for name, model in _SECTIONS.items()
@@ -109,9 +110,9 @@ def _section(name: str, written: Any, problems: Problems) -> dict[str, Any]:
     return {key: value if key == "name" else option(key, value) for key, value in given.items()}
 
 
-def _task(given: dict[str, Any] | None, problems: Problems) -> TaskSpec:
+def _task(given: dict[str, Any], problems: Problems) -> TaskSpec:
     """The task, with its recipe under what was given."""
-    name = (given or {}).get("name")
+    name = given.get("name")
     recipe: dict[str, Any] = {}
     if not given:
         problems.add("task", f"is required, as in `task: digits`; {suggestion('', TASKS)}")
@@ -125,4 +126,4 @@ def _task(given: dict[str, Any] | None, problems: Problems) -> TaskSpec:
         recipe = TASKS[name].recipe
     else:
         problems.add("task.name", f"unknown task {described(name)}; {suggestion(str(name), TASKS)}")
-    return validated(TaskSpec, recipe | (given or {}) | {"name": name}, "task", problems, name="unknown")
+    return validated(TaskSpec, recipe | given | {"name": name}, "task", problems, name="unknown")
