@@ -68,7 +68,7 @@ class Cifar(Supervised):
         self._deviation = self.placed(255 * torch.tensor(DEVIATION, dtype=torch.float64).repeat(SIDE, 1))
 
     def model(self) -> nn.Module:
-        return CONVNETS[self.network](self.classes).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return CONVNETS[self.network](self.classes).to(memory_format=torch.channels_last)
 
     def batches(self, generator: torch.Generator) -> Iterator[Batch]:
         images, labels = self.splits["train"]
