@@ -27,7 +27,8 @@ def test_a_clear_winner_is_named():
         (2, "sgd", False),
     ]
     assert board.verdict == (
-        "On this data split, Adam wins with test accuracy 95.88%, ahead of SGD by more than the noise of 4 seeds."
+        "On this data split, Adam wins with test accuracy 95.88%, "
+        "ahead of SGD by more than the noise of 4 seeds."
     )
 
 

@@ -80,7 +80,7 @@ def rank(
         direction=facts.direction if facts else None,
         ranked_on=split,
         provisional=provisional,
-        verdict=sentences.verdict(rows, metric, split, provisional),
+        verdict=sentences.verdict(rows, metric, split, state),
         notes=sentences.notes(rows, task, facts, state, phase),
         rows=rows,
     )

@@ -1,5 +1,6 @@
 """How scores, settings and spaces are written, the same in sentences, tables and figures."""
 
+import re
 from collections.abc import Sequence
 
 from theotune_service.verdict.fairness import Space, searched
@@ -44,7 +45,8 @@ def p_value(p: float | None) -> str:
 
 def value(of: object) -> str:
     if isinstance(of, float) or (isinstance(of, int) and abs(of) >= 10**6):
-        return f"{of:.4g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+        text = re.sub(r"\.?0*e", "e", f"{of:.3e}") if 0 < abs(of) < 1e-3 else f"{of:.4g}"
+        return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
     if isinstance(of, list):
         return f"[{', '.join(map(value, of))}]"
     return "none" if of is None else str(of).lower() if isinstance(of, bool) else str(of)

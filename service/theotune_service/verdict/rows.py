@@ -127,7 +127,7 @@ def _default(
 
 def _flags(entrant: Entrant, chosen: list[Trial], finished: list[Trial], phase: Phase) -> list[str]:
     if not finished:
-        return ["no result yet"]
+        return ["no result"]
     if not chosen:
         return [f"all trials {_endings(finished)}"]
     flags = []

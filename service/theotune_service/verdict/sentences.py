@@ -1,5 +1,6 @@
 """A leaderboard in words: who won, and what that does and does not mean."""
 
+from theotune_service.records import ENDED
 from theotune_service.verdict import notation
 from theotune_service.verdict.rows import Row, Split
 from theotune_spaces.messages import Phase, TaskFacts
@@ -8,9 +9,12 @@ from theotune_spaces.spec import TaskSpec
 _NAMED = 4  # more rivals than this are counted, not named
 
 
-def verdict(rows: list[Row], metric: str | None, split: Split, provisional: bool) -> str:
+def verdict(rows: list[Row], metric: str | None, split: Split, state: str) -> str:
+    provisional = state != "succeeded"
     if not any(row.tied_with_best for row in rows):
-        return "There is no result yet." if provisional else "There is no winner: no optimizer has a score."
+        return (
+            "There is no winner: no optimizer has a score." if state in ENDED else "There is no result yet."
+        )
     leader, *others = rows
     summary = getattr(leader, split)
     result = f"{split} {metric} {notation.score(summary.mean, metric)}{'%' * notation.in_percent(metric)}"
@@ -42,7 +46,8 @@ def notes(rows: list[Row], task: TaskSpec, facts: TaskFacts | None, state: str, 
         said.append(f"Provisional: the experiment is {state}, so settings and ranks may change.")
     if facts is None or not rows:
         return said
-    said.append(_protocol(rows, task, phase))
+    if any(row.params is not None for row in rows):
+        said.append(_protocol(rows, task, phase))
     said.append(_data(task, facts))
     budgets = [row.settings for row in rows]
     if state == "succeeded" and min(budgets) < max(budgets):

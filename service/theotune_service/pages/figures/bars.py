@@ -19,7 +19,6 @@ def scores(board: Leaderboard) -> Figure:
     compared = any(row.difference for row in rows)
     figure, axes = _lines([row.title for row in rows], columns=1 + compared, width=style.WIDTH)
     summaries: list[Summary] = [getattr(row, board.ranked_on) for row in rows]
-    logarithmic = style.spans_decades(style.in_units(summary.mean for summary in summaries))
     for y, (row, summary) in enumerate(zip(rows, summaries, strict=True)):
         if summary.mean is None:
             _remark(axes[0], y, row.flags[0] if row.flags else "no score")
@@ -33,9 +32,7 @@ def scores(board: Leaderboard) -> Figure:
             (x,) = style.in_units([row.published.score], metric)
             (cross,) = axes[0].plot(x, y, "x", color=style.COLOURS[1])
             axes[0].legend([cross], ["published"], loc="best")
-    if logarithmic:
-        axes[0].set_xscale("log")
-        style.plain_ticks(axes[0].xaxis)
+    style.fit_scale(axes[0], "x", style.in_units(summary.mean for summary in summaries))
     axes[0].set_xlabel(f"{board.ranked_on} {style.short(notation.with_unit(metric))}")
     if compared:
         axes[1].axvline(0, color=style.MUTED, linewidth=0.8, zorder=1)

@@ -33,8 +33,8 @@ FIGURES = {
     ),
     "landscape": Entry(
         "Search landscape",
-        "Validation score of each setting; with more than two parameters, the best over the others. "
-        "The outlined setting was chosen. Colours share one scale, which ignores the worst quarter.",
+        "Validation scores of the search, the best over any further parameters. The outlined setting was "
+        "chosen. The worst quarter share one colour.",
     ),
     "curves": Entry("Learning curves", "The chosen settings: the mean over seeds, and their whole range."),
     "budget": Entry(
@@ -47,7 +47,7 @@ FIGURES = {
     ),
     "importance": Entry(
         "Parameter importance",
-        "Each parameter's share in what sets the best settings apart, by Optuna's PED-ANOVA.",
+        "Each parameter's share in what sets the best settings apart.",
         wide=False,
     ),
 }

@@ -115,9 +115,7 @@ def _bands(axes: Axes, curves: list[tuple[list[Band], dict]], metric: str | None
 
 def _frame(axes: Axes, lines: list[np.ndarray]) -> None:
     axes.grid()
-    if style.spans_decades(np.concatenate(lines), ratio=30):
-        axes.set_yscale("log")
-        style.plain_ticks(axes.yaxis)
+    if style.fit_scale(axes, "y", np.concatenate(lines), ratio=30):
         return
     settled = np.concatenate([line[int(_WARM_UP * len(line)) :] for line in lines])
     settled = settled[np.isfinite(settled)]

@@ -5,7 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
 from theotune_service.verdict import notation
 
-WIDTH = 11.0  # inches
+WIDTH = 12.0  # inches: the width of a page's content
 INK, MUTED, FAINT = "#1c2430", "#5f6b7a", "#e4e8ed"
 # Okabe and Ito's colour-blind-safe palette, with grey for its yellow, which is too pale for a line.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#8c8c8c")
@@ -79,7 +79,7 @@ def pens(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 def legend(figure: Figure, entries: Sequence[tuple[str, dict[str, Any]]]) -> None:
     handles = [Line2D([], [], **pen) for _, pen in entries]
     labels = [short(title) for title, _ in entries]
-    columns = max(1, min(len(entries), 120 // (8 + max(map(len, labels), default=0))))
+    columns = max(1, min(len(entries), 150 // (8 + max(map(len, labels), default=0))))
     figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(entries) / columns))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.5)
 
@@ -100,7 +100,20 @@ def spans_decades(values: np.ndarray, ratio: float = 100) -> bool:
     return bool(finite.size and finite.min() > 0 and finite.max() > ratio * finite.min())
 
 
+def fit_scale(axes: Axes, name: Literal["x", "y"], values: np.ndarray, ratio: float = 100) -> bool:
+    """Makes an axis logarithmic if these values need that, and says whether it did."""
+    if logarithmic := spans_decades(values, ratio):
+        axes.set(**{f"{name}scale": "log"})
+        plain_ticks(axes.xaxis if name == "x" else axes.yaxis)
+    return logarithmic
+
+
 def plain_ticks(axis: Axis) -> None:
     """Numbers for a logarithmic axis, whose own labels need the mathematics parser that is off."""
+
+    def minor(value: float, _: int) -> str:
+        low, high = sorted(axis.get_view_interval())
+        return notation.value(float(value)) if high < 20 * low and f"{value:e}"[0] in "25" else ""
+
     axis.set_major_formatter(FuncFormatter(lambda value, _: notation.value(float(value))))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_formatter(FuncFormatter(minor))

@@ -5,13 +5,16 @@ const served = new Map([...document.querySelectorAll("[data-live]")].map((part) 
 const message = document.getElementById("message");
 let timer;
 
-function schedule() {
+// A page that is slow to make is asked for less often, so that watching never keeps the service busy.
+function schedule(lastWait = 0) {
   clearTimeout(timer);
   const seconds = document.querySelector("[data-refresh]")?.dataset.refresh;
-  if (seconds) timer = setTimeout(() => (document.hidden ? schedule() : refresh()), 1000 * seconds);
+  const delay = Math.max(1000 * seconds, Math.min(10 * lastWait, 30_000));
+  if (seconds) timer = setTimeout(() => (document.hidden ? schedule() : refresh()), delay);
 }
 
 async function refresh() {
+  const started = performance.now();
   try {
     const reply = await fetch(location.href);
     if (reply.status === 401 || reply.status === 404) return location.reload();
@@ -24,7 +27,7 @@ async function refresh() {
   } catch {
     show(message, "offline", "The service does not answer. This page will catch up when it does.");
   }
-  schedule();
+  schedule(performance.now() - started);
 }
 
 // The old figures stay until the new ones are drawn, so that the page does not jump.
