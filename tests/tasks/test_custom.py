@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from tests.training.own_code import blobs, convolutional, linear, own
+from tests.training.own_code import Recurrent, blobs, convolutional, linear, own
 from tests.training.packs import finish, load, loaded, pack_of, run, trial
 from theotune_workers.tasks import datasets
 from theotune_workers.training.stack import can_stack
@@ -76,7 +76,7 @@ def test_a_dataset_is_read_once_if_it_fits_and_gives_the_same_if_it_does_not(mon
 @pytest.mark.parametrize("draw", [lambda: torch.rand(()), random.random, np.random.rand])
 def test_random_transforms_stay_random_and_follow_the_seed(draw):
     def load_jittered():
-        return own(train=Items(blobs(), lambda inputs: inputs + draw()))
+        return own(Recurrent, train=Items(blobs(), lambda inputs: inputs + draw()))
 
     workload = load_jittered()
     assert torch.equal(epoch_of(workload), epoch_of(workload))
@@ -141,6 +141,17 @@ def test_awkward_models_do_not_feel_their_pack(forward, stacked):
     together, alone = (run(workload, trials)[one.id] for trials in ([trial("adam"), one], [one]))
     assert can_stack(workload) is stacked
     assert together.validation_loss == pytest.approx(alone.validation_loss, abs=1e-9)
+
+
+def test_a_model_that_keeps_a_result_can_be_probed():
+    def keeping(model, inputs):
+        model.last = model.layer(inputs)
+        return model.last
+
+    pack = pack_of(own(lambda: Custom(keeping)), [trial("sgd")])
+    pack.train_epoch()
+    pack.probe()
+    assert pack.updates()[0].probes[1] > 0.5
 
 
 def test_frozen_tied_and_lazy_layers():

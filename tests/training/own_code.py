@@ -31,6 +31,12 @@ def convolutional():
     return nn.Sequential(nn.Unflatten(1, (2, 3, 1)), *layers, nn.Linear(12, 3))
 
 
+def plain_convolutional():
+    return nn.Sequential(
+        nn.Unflatten(1, (2, 3, 1)), nn.Conv2d(2, 4, 3, padding=1), nn.Flatten(), nn.Linear(12, 3)
+    )
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()

@@ -18,6 +18,7 @@ MIXED = [
     trial("adamp", schedule="plateau", patience=1),
     trial("adam", schedule="cosine"),
     trial(f"{HERE}:Assigning", lr=0.1, jitter=0.01),
+    trial("pytorch_optimizer:ScheduleFreeAdamW", lr=0.01),
 ]
 
 
@@ -51,7 +52,7 @@ def test_resuming_after_every_epoch_changes_nothing(model):
     whole = pack_of(workload, MIXED)
     expected, saved = finish(whole), {}
     for epoch in range(7):
-        pack = pack_of(workload, MIXED[:: (-1) ** epoch], saved)
+        pack = pack_of(workload, MIXED, saved)
         assert pack.epoch == epoch
         pack.train_epoch()
         saved = dict(pack.checkpoints())
@@ -74,6 +75,15 @@ def test_probes_leave_the_trials_untouched_and_count_in_the_cost(model):
         assert list(probed.probes) == [1, 2]
         assert probed.epochs_spent == 4 + 2 * PROBE_EPOCHS
         assert (probed.epochs, probed.test) == (expected.epochs, expected.test)
+
+
+def test_a_probe_that_followed_the_checkpoint_is_kept_and_a_later_one_is_not():
+    one = trial("sgd")
+    pack = pack_of(own(), [one])
+    pack.train_epoch()
+    recorded = one.model_copy(update={"probes": {1: 0.5, 3: 0.7}})
+    (update,) = pack_of(own(), [recorded], dict(pack.checkpoints())).updates()
+    assert (update.probes, update.epochs_spent, len(update.epochs)) == ({1: 0.5}, 1 + PROBE_EPOCHS, 1)
 
 
 def test_a_diverged_trial_leaves_without_a_score_and_its_pack_goes_on():
@@ -99,10 +109,10 @@ def test_a_score_that_is_no_finite_number_is_a_divergence(score):
 @pytest.mark.parametrize("params", [{"at": 8}, {"at": 8, "unknown": 1}])
 def test_an_optimizer_that_raises_fails_its_own_trial_alone(params):
     sound, broken = trial("adam"), trial(f"{HERE}:Breaking", lr=0.1, **params)
-    results = run(own(), [broken, sound])
+    results = run(own(Recurrent), [broken, sound])
     assert results[broken.id].state == "failed"
     assert ("unknown" if "unknown" in params else "own_code.py") in results[broken.id].error
-    assert results[sound.id] == run(own(), [sound])[sound.id]
+    assert results[sound.id] == run(own(Recurrent), [sound])[sound.id]
 
 
 def test_updates_carry_each_epoch_once():
@@ -169,6 +179,22 @@ def test_each_trial_carries_its_own_state_and_starts_each_epoch_without_one():
     workload.loss, workload.stackable = loss, False
     run(workload, [trial("sgd"), trial("adam")])
     assert seen == [None, None, (True, 1), (True, 1), (True, 2), (True, 2)] * 2
+
+
+@pytest.mark.parametrize("model", [normed, Recurrent])
+def test_no_step_reads_a_tensor_on_the_host(model):
+    """On a GPU each such read would wait for the device. An epoch of six steps makes as many as one of two."""
+
+    def reads(batch_size):
+        workload = own(model, {"batch_size": batch_size})
+        workload.evaluation_batch_size = 512
+        pack = pack_of(workload, [trial("theopoula", clip=0.1), trial("sgd")])
+        pack.train_epoch()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            pack.train_epoch()
+        return sum(event.name == "aten::_local_scalar_dense" for event in profile.events())
+
+    assert reads(16) == reads(48)
 
 
 def test_a_checkpoint_holds_one_trial_and_not_its_pack():

@@ -6,7 +6,7 @@ import functools
 import pytest
 import torch
 
-from tests.training.own_code import HERE, Recurrent, convolutional, linear, normed, own
+from tests.training.own_code import HERE, Recurrent, convolutional, linear, normed, own, plain_convolutional
 from tests.training.packs import load, pack_of, trial, weights
 from theotune_spaces.optimizers import OPTIMIZERS, split_setting
 from theotune_workers.optimizers.build import build_optimizer
@@ -24,6 +24,7 @@ def plain_loop(workload, one, epochs):
     params, options = split_setting(one.optimizer, one.params, workload.task)
     parameters = list(model.parameters())
     optimizer = build_optimizer(one.optimizer, parameters, params, options.weight_decay, Noise(one.seed))
+    getattr(optimizer, "train", tuple)()
     for epoch in range(epochs):
         seed = derive_seed(one.seed, "epoch", epoch)
         for step, batch in enumerate(workload.batches(torch.Generator().manual_seed(seed))):
@@ -42,6 +43,7 @@ def plain_loop(workload, one, epochs):
             else:
                 closure()
                 optimizer.step()
+    getattr(optimizer, "eval", tuple)()
     return model.state_dict()
 
 
@@ -59,7 +61,7 @@ def assert_same(found, expected):
 @functools.cache
 def catalogue():
     workload = load(precision="float64", batch_size=21, weight_decay=5e-4)
-    assert workload.steps_per_epoch >= 50
+    assert workload.steps_per_epoch >= 50 and can_stack(workload)
     return workload, trained(workload, [trial(use, SEED) for use in OPTIMIZERS])
 
 
@@ -72,10 +74,12 @@ def test_every_optimizer_in_a_pack_matches_itself_alone_and_a_plain_loop(use):
 
 
 @pytest.mark.parametrize(
-    ("model", "stacked"), [(normed, True), (convolutional, False), (Recurrent, False)], ids=str
+    ("model", "stacked"),
+    [(normed, True), (plain_convolutional, True), (convolutional, False), (Recurrent, False)],
 )
 def test_dropout_batch_norm_clipping_and_decay_match_a_plain_loop(model, stacked):
     workload = own(model, {"precision": "float64"})
+    workload.stackable = model is not convolutional
     trials = [
         trial("sgd", clip=0.05, weight_decay=0.1),
         trial("adamp", eps=1e-3),
@@ -92,6 +96,12 @@ def test_an_optimizer_that_needs_a_closure_gets_one():
     workload = own(linear, {"precision": "float64"})
     one = trial("torch.optim:LBFGS", lr=0.1, max_iter=3)
     assert_same(trained(workload, [trial("sgd"), one])[one.id], plain_loop(workload, one, 1))
+
+
+def test_a_schedule_free_optimizer_is_scored_at_its_evaluation_weights():
+    workload = own(linear, {"precision": "float64"})
+    one = trial("pytorch_optimizer:ScheduleFreeAdamW", lr=0.01)
+    assert_same(trained(workload, [one])[one.id], plain_loop(workload, one, 1))
 
 
 def test_a_batch_scales_the_rate_for_its_step_alone():

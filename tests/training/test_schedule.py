@@ -18,9 +18,7 @@ def curve_of(scores):
 
 
 def unit_rate():
-    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
-    optimizer.step()
-    return optimizer
+    return torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
 
 
 @pytest.mark.parametrize(("epochs", "last_high"), [(200, 150), (32, 24), (20, 15), (4, 3), (1, 1)])
@@ -31,9 +29,11 @@ def test_the_step_keeps_its_proportion(epochs, last_high):
 
 
 def test_a_trial_reports_the_rates_of_torchs_cosine():
-    scheduler, expected = torch.optim.lr_scheduler.CosineAnnealingLR(unit_rate(), 4), []
+    optimizer = unit_rate()
+    scheduler, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4), []
     for _ in range(4):
         expected.append(0.05 * scheduler.get_last_lr()[0])
+        optimizer.step()
         scheduler.step()
     (result,) = run(own(), [trial("sgd", lr=0.05, schedule="cosine")]).values()
     assert [epoch.lr for epoch in result.epochs] == pytest.approx(expected)

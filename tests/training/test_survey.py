@@ -4,6 +4,8 @@ from torch import nn
 
 from tests.training.own_code import HERE, convolutional, own
 from tests.training.packs import CPU, load, spec_of, trial
+from theotune_workers.training.memory import pack_size
+from theotune_workers.training.stack import can_stack
 from theotune_workers.training.survey import survey
 from theotune_workers.training.weights import Weights, initial_model
 
@@ -20,14 +22,14 @@ def test_the_facts_of_digits():
     assert found.cheap and found.pack_size >= 15
 
 
-def test_larger_models_get_smaller_packs():
-    wide = own(
-        lambda: nn.Sequential(nn.Linear(6, 2**21), nn.Linear(2**21, 3)), {"batch_size": 2, "epochs": 1}
-    )
-    wide.evaluate = lambda models, split: []
-    found = facts(wide)
-    assert 1 <= found.pack_size < facts(own()).pack_size
-    assert not found.cheap
+def test_memory_bounds_the_pack():
+    sizes = [pack_size(CPU, 1.0, weights, 2**20, stacked=False) for weights in (2**20, 2**26, 2**32)]
+    assert sizes[0] > sizes[1] > sizes[2] == 1
+
+
+def test_a_wide_model_is_neither_stacked_nor_cheap():
+    wide = own(lambda: nn.Sequential(nn.Linear(6, 2**15), nn.Linear(2**15, 3)), {"epochs": 100})
+    assert not facts(wide).cheap and not can_stack(wide)
 
 
 def test_mistakes_in_a_task_surface():

@@ -57,7 +57,7 @@ class Split:
         """Keep the examples where `place` puts them, unless they are too many or vary between readings."""
         if self._collate is None and (chunks := self._constant_chunks()):
             inputs, targets = map(torch.cat, zip(*chunks, strict=True))
-            self.__dict__["fingerprint"] = _combined(chunks)
+            self.fingerprint = _combined(chunks)
             self._resident = place(inputs), place(targets)
 
     def batches(

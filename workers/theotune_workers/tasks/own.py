@@ -25,6 +25,8 @@ _CONVOLUTIONS = nn.modules.conv._ConvNd
 
 
 class OwnTask(Supervised):
+    stackable = True
+
     def __init__(self, task: TaskSpec, device: torch.device, given: Task) -> None:
         Workload.__init__(self, task, device)  # the examples need not fit on the device
         self._given = given
@@ -48,12 +50,11 @@ class OwnTask(Supervised):
         convolves = any(isinstance(module, _CONVOLUTIONS) for module in model.modules())
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
-        self.stackable = not convolves  # stacked, they become grouped convolutions, which are slower
         self.compilable = given.compile
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
         self.cheap = not convolves and parameters * steps <= _CHEAP_PARAMETER_STEPS
-        # Wide layers hold more for each example than a batch of the user's size proves room for.
-        self.evaluation_batch_size = max(task.batch_size, 512 if self.cheap else 1)
+        # Without gradients, a few times the training batch fits wherever that does.
+        self.evaluation_batch_size = max(4 * task.batch_size, 512 if self.cheap else 1)
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]

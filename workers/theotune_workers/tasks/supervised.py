@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from theotune_spaces.messages import Direction
 from theotune_spaces.spec import TaskSpec
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload, fingerprint
 
@@ -19,7 +20,7 @@ class Supervised(Workload):
     """Examples that stay on the device. A subclass adds `model`, and may replace the batch methods."""
 
     metric = "accuracy"
-    direction = "maximize"
+    direction: Direction = "maximize"
     evaluation_batch_size = 512
 
     def __init__(

@@ -30,9 +30,11 @@ class Learner:
         self._setting = use, own, options, noise
         self._foreign = is_own(use)
         self._flat = not self._foreign and OPTIMIZERS[use].elementwise
-        self._parameters = [nn.Parameter(home) for home in self._homes()]
+        self._parameters: list[Tensor] = [nn.Parameter(home) for home in self._homes()]
         self._attach_gradients()
         self.optimizer = build_optimizer(use, self._parameters, own, options.weight_decay, noise)
+        # The hooks and profiler marks around `step` cost as much as SGD does on a small model.
+        self._bare_step = inspect.unwrap(type(self.optimizer).step)
         self._initial_rates = [group.get("lr") for group in self.optimizer.param_groups]
         self._applied_factor = 1.0
 
@@ -49,15 +51,24 @@ class Learner:
         self._attach_gradients()
 
     def step(self, rate_scale: float, seed: int, recompute: Callable[["Learner"], Tensor]) -> None:
-        """Clip the gradient and update the weights. Weight decay is the optimizer's, so it comes second."""
+        """Clip the gradient, then let the optimizer decay and update the weights. Call it in `no_grad`."""
         self._set_rate(self.rate_factor * rate_scale)
         self._clip()
         if self._foreign:
             self._foreign_step(seed, recompute)
         else:
-            self.optimizer.step()
+            self._bare_step(self.optimizer)
         if self.mean:
             self.mean.add()
+
+    def set_training(self, training: bool) -> None:
+        """Switch the model, and an optimizer that has weights of its own to evaluate (schedule-free ones)."""
+        self.weights.model.train(training)
+        if self._foreign and callable(
+            switch := getattr(self.optimizer, "train" if training else "eval", None)
+        ):
+            switch()
+            reclaim(self._parameters, self.weights.homes)
 
     def start_averaging(self) -> None:
         self.mean = self.mean or Mean(self.weights)

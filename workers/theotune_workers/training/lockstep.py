@@ -1,6 +1,6 @@
 """The one training loop: learners of one seed take each step together, on one shared batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -27,18 +27,21 @@ class Lockstep:
         # The model is an argument, so one compiled graph serves every learner.
         compiled = workload.compilable and workload.device.type == "cuda"
         self._loss = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
+        torch.backends.cudnn.benchmark = compiled  # it pays where batch shapes are few
         self._carried: dict[Learner, Any] = {}
 
     def train(self, seed: int, steps: int | None = None) -> list[float]:
         """Train for an epoch, or its first steps. Gives each mean loss, NaN where weights are not finite."""
         torch.set_flush_denormal(True)  # decaying weights and moments would otherwise slow a CPU manyfold
         for learner in self.learners:
-            learner.weights.model.train()
+            learner.set_training(True)
         self._carried = {}
         losses = [
             self._step(batch, derive_seed(seed, step))
             for step, batch in enumerate(islice(self.workload.batches(_generator(seed)), steps))
         ]
+        for learner in self.learners:
+            learner.set_training(False)
         means = torch.stack(losses, dim=1).double().mean(dim=1)
         extremes = torch.stack([learner.weights.vector.abs().max() for learner in self.learners])
         return means.where(extremes.isfinite(), torch.nan).tolist()  # the epoch's only wait for the device
@@ -51,16 +54,19 @@ class Lockstep:
             losses = self._stack.backward(batch)
         else:
             losses = torch.stack([backward(learner) for learner in self.learners])
-        optimizer_seed = derive_seed(seed, "optimizer")
+        self._update(batch, derive_seed(seed, "optimizer"), backward)
+        return losses
+
+    @torch.no_grad()
+    def _update(self, batch: Batch, seed: int, backward: Callable[[Learner], Tensor]) -> None:
         for learner in self.learners:
             if learner.error is None:
                 try:
-                    learner.step(batch.rate_scale, optimizer_seed, backward)
+                    learner.step(batch.rate_scale, seed, backward)
                 except torch.OutOfMemoryError:
                     raise
                 except Exception as error:
                     learner.error = error
-        return losses
 
     def _backward(self, batch: Batch, seed: int, carried: dict[Learner, Any], learner: Learner) -> Tensor:
         seed_globals(seed, self.workload.device)

@@ -10,7 +10,6 @@ import torch
 
 from theotune_spaces.messages import Epoch, TrialRecord, TrialUpdate
 from theotune_spaces.optimizers import split_setting
-from theotune_spaces.rungs import PROBE_EPOCHS
 from theotune_spaces.spec import Spec
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
@@ -93,8 +92,7 @@ class Pack:
         with self._timed():
             scores = probe(self._workload, list(due.values()), derive_seed(self._seed, "probe", self.epoch))
         for progress, score in zip(due, scores, strict=True):
-            progress.outcome.probes[self.epoch] = score
-            progress.outcome.epochs_spent += PROBE_EPOCHS
+            progress.add_probe(self.epoch, score)
 
     def updates(self) -> list[TrialUpdate]:
         """One for each trial that has changed since the last call. The first holds the whole curve."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from theotune_spaces.messages import Epoch, Outcome, TrialRecord, TrialUpdate
+from theotune_spaces.rungs import PROBE_EPOCHS
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.schedule import beats
 
@@ -33,6 +34,10 @@ class Progress:
             outcome.best_epoch = epoch.epoch
             outcome.validation, outcome.validation_loss = epoch.validation, epoch.validation_loss
 
+    def add_probe(self, epoch: int, score: float | None) -> None:
+        self.outcome.probes[epoch] = score
+        self.outcome.epochs_spent += PROBE_EPOCHS
+
     def abandon(self, error: str | None = None) -> None:
         """End as failed, or without an error as diverged. No score is kept, so none can win."""
         outcome = self.outcome
@@ -57,3 +62,6 @@ class Progress:
         self.outcome = Outcome(**state["outcome"])
         self.curve = [Epoch(**epoch) for epoch in state["curve"]]
         self.best_model = state["best_model"]
+        for epoch, score in self.trial.probes.items():  # a probe may have followed the checkpoint
+            if epoch <= len(self.curve) and epoch not in self.outcome.probes:
+                self.add_probe(epoch, score)

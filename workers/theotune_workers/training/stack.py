@@ -12,10 +12,12 @@ from torch.overrides import TorchFunctionMode
 
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Workload
+from theotune_workers.training.memory import activation_bytes, weight_bytes
 from theotune_workers.training.precision import autocast, precision
-from theotune_workers.training.weights import Weights, initial_model, trainable, views
+from theotune_workers.training.weights import Weights, attributes, initial_model, views
 
-MOST_PARAMETERS = 500_000  # past this, arithmetic outweighs the overhead that stacking saves
+# Weights and activations of one trial. Past this, arithmetic outweighs the overhead that stacking saves.
+_SMALL_BYTES = {"cpu": 2**19, "cuda": 2**24}
 _ALIGNMENT = 16  # elements; BLAS rounds differently by alignment, so every row starts on a cache line
 _verdicts: WeakKeyDictionary[Workload, bool] = WeakKeyDictionary()
 
@@ -28,41 +30,47 @@ class Stack:
         size = len(first.vector)
         vectors, gradients = first.vector.new_zeros(2, len(members), size + -size % _ALIGNMENT)[..., :size]
         self.rows = list(zip(vectors, gradients, strict=True))
-        self._workload = workload
-        self._objective = _Objective(workload, first.model)
+        self._workload, self._model = workload, first.model
         self._leaves = [view.detach().requires_grad_() for view in views(vectors, first.parameters)]
         self._gradients = views(gradients, first.parameters)
-        self._tensors = dict(zip(trainable(self._objective), self._leaves, strict=True))
-        for name, *buffers in zip(
-            dict(self._objective.named_buffers()), *(one.model.buffers() for one in members), strict=True
-        ):
-            self._tensors[name] = torch.stack(buffers)
-            for buffer, row in zip(buffers, self._tensors[name], strict=True):
+        self._buffers = []
+        for buffers in zip(*(member.model.buffers() for member in members), strict=True):
+            self._buffers.append(torch.stack(buffers))
+            for buffer, row in zip(buffers, self._buffers[-1], strict=True):
                 buffer.data = row
+        self._originals = [*first.parameters, *first.model.buffers()]
+        positions = {id(tensor): position for position, tensor in enumerate(self._originals)}
+        self._slots: list[tuple[dict[str, Any], str, int]] = [
+            (table, name, positions[id(tensor)])
+            for module in first.model.modules()
+            for table in (module._parameters, module._buffers)
+            for name, tensor in table.items()
+            if id(tensor) in positions
+        ]
 
     def backward(self, batch: Batch) -> Tensor:
         """Set every member's gradient, and return their losses."""
 
-        def loss(tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        def loss(inputs: Tensor, *tensors: Tensor) -> Tensor:
+            self._install(tensors)
             with _WeightFirst():
-                return torch.func.functional_call(self._objective, tensors, (inputs, batch.targets))
+                return self._workload.loss(self._model, batch._replace(inputs=inputs), None).objective
 
         # Shared inputs would merge the members' products into one, whose rounding depends on their number.
         inputs = batch.inputs.expand(len(self.rows), *batch.inputs.shape)
-        with autocast(self._workload):
-            losses = torch.vmap(loss, randomness="same")(self._tensors, inputs)
+        try:
+            with autocast(self._workload):
+                losses = torch.vmap(loss, randomness="same")(inputs, *self._leaves, *self._buffers)
+        finally:
+            self._install(self._originals)
         found = torch.autograd.grad(losses.sum(), self._leaves, materialize_grads=True)
         torch._foreach_copy_(self._gradients, found)
         return losses.detach()
 
-
-class _Objective(nn.Module):
-    def __init__(self, workload: Workload, model: nn.Module) -> None:
-        super().__init__()
-        self.workload, self.model = workload, model
-
-    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return self.workload.loss(self.model, Batch(inputs, targets), None).objective
+    def _install(self, tensors: Sequence[Tensor]) -> None:
+        """What `functional_call` does, without its walk through the model at every step."""
+        for table, name, position in self._slots:
+            table[name] = tensors[position]
 
 
 class _WeightFirst(TorchFunctionMode):
@@ -87,16 +95,16 @@ def can_stack(workload: Workload) -> bool:
 
 def _stacks_faithfully(workload: Workload) -> bool:
     model = initial_model(workload, 0).train()
-    if sum(tensor.numel() for tensor in model.parameters()) > MOST_PARAMETERS:
+    if weight_bytes(model) + activation_bytes(workload, model) > _SMALL_BYTES[workload.device.type]:
         return False
     batch = next(workload.batches(torch.Generator().manual_seed(0)))
     alone, members = Weights(model), [Weights(model), Weights(model)]
-    before = _attributes(alone.model)
+    before = attributes(alone.model)
     seed_globals(0, workload.device)
     with autocast(workload):
         objective = workload.loss(alone.model, batch, None).objective
     alone.backward(objective)
-    after = _attributes(alone.model)
+    after = attributes(alone.model)
     if len(before) != len(after) or any(map(operator.is_not, before, after)):
         return False  # it keeps state in Python, where a stack would run the first member's code alone
     try:
@@ -115,7 +123,3 @@ def _stacks_faithfully(workload: Workload) -> bool:
         (a.double() - b.double()).norm() <= tolerance * a.double().norm()
         for a, b in zip(expected, found, strict=True)
     )
-
-
-def _attributes(model: nn.Module) -> list[Any]:
-    return [value for module in model.modules() for value in vars(module).values()]

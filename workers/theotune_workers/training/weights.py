@@ -44,8 +44,7 @@ class Weights:
     """A copy of a model, with its parameters in `vector` and their gradients in `gradient`."""
 
     def __init__(self, model: nn.Module) -> None:
-        frozen = {id(tensor): tensor for tensor in model.parameters() if not tensor.requires_grad}
-        self.model = copy.deepcopy(model, frozen)
+        self.model = _copy(model)
         self.parameters = list(trainable(self.model).values())
         size = sum(tensor.numel() for tensor in self.parameters)
         self.move(self.parameters[0].new_empty(size), self.parameters[0].new_zeros(size))
@@ -64,6 +63,20 @@ class Weights:
         for parameter in self.parameters:
             parameter.grad = None
         reclaim(self.parameters, self.homes)  # cuDNN's recurrent layers move their weights
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    """A deep copy that shares frozen parameters, and tolerates results that a layer has kept."""
+    given: dict[int, Any] = {id(tensor): tensor for tensor in model.parameters() if not tensor.requires_grad}
+    for value in attributes(model):
+        if isinstance(value, Tensor) and not value.is_leaf:
+            given[id(value)] = value.detach().clone()
+    return copy.deepcopy(model, given)
+
+
+def attributes(model: nn.Module) -> list[Any]:
+    """What the model's layers hold as plain Python attributes."""
+    return [value for module in model.modules() for value in vars(module).values()]
 
 
 def reclaim(parameters: Sequence[Tensor], homes: Sequence[Tensor]) -> None:
