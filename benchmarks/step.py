@@ -96,8 +96,9 @@ def main() -> None:
 
     tensors = optimizers["TheoPouLa"].param_groups[0]["params"]
     print(
-        f"{sum(map(torch.numel, tensors)):,} parameters in {len(tensors)} tensors, {options.threads} threads, "
-        f"torch {torch.__version__}; medians of {options.runs} alternating runs of {STEPS_PER_RUN} steps"
+        f"{sum(map(torch.numel, tensors)):,} parameters in {len(tensors)} tensors, "
+        f"{options.threads} threads, torch {torch.__version__}\n"
+        f"Medians of {options.runs} alternating runs of {STEPS_PER_RUN} steps"
     )
     for name, seconds in later.items():
         print(f"{name:<26}{1000 * seconds / STEPS_PER_RUN:8.1f} ms a step   first step {first[name]:.2f} s")

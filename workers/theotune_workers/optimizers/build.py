@@ -60,7 +60,7 @@ def _fastest_mode(accepted: Signature, parameters: list[Tensor]) -> dict[str, bo
     if "fused" in accepted:
         return {"fused": True}
     if "foreach" in accepted:
-        # On the CPU it only adds overhead. On a GPU it saves launches, and keeps AdamP from making the host wait.
+        # Mere overhead on the CPU. On a GPU it saves launches, and keeps AdamP from making the host wait.
         return {"foreach": not parameters[0].is_cpu}
     return {}
 

@@ -23,6 +23,7 @@ class Fused:
         self._compiled: Callable[..., None] | None = None
         self._cannot_compile: set[str] = set()
 
+    @torch.no_grad()
     def __call__(self, vector: torch.Tensor, *arguments: Any) -> None:
         if vector.device.type not in self._cannot_compile:
             self._compiled = self._compiled or torch.compile(self._update, dynamic=True)
