@@ -1,5 +1,6 @@
 """Ray's REST API. Ray's own client has no timeout, and importing it would slow every start."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from theotune_service.errors import Unavailable
 
 _OUTPUT_CHARACTERS = 1_000_000
+_CHATTER = re.compile("Running entrypoint for job|Runtime env is setting up")
 
 
 class Node(BaseModel):
@@ -40,7 +42,9 @@ class Cluster:
         job = self._call("GET", f"/api/jobs/{id}")
         if job is None:
             return "Ray no longer knows the job."
-        return None if job["status"] in ("PENDING", "RUNNING") else job["message"] or job["status"]
+        if job["status"] in ("PENDING", "RUNNING"):
+            return None
+        return (job["message"] or job["status"]).split(", last available logs")[0]
 
     def stop(self, id: str) -> None:
         self._call("POST", f"/api/jobs/{id}/stop")
@@ -50,7 +54,7 @@ class Cluster:
         with suppress(Unavailable):
             if reply := self._call("GET", f"/api/jobs/{id}/logs"):
                 lines = reply["logs"][-_OUTPUT_CHARACTERS:].splitlines(keepends=True)
-                return "".join(line for line in lines if "Running entrypoint for job" not in line)
+                return "".join(line for line in lines if not _CHATTER.search(line))
         return ""
 
     def _call(self, method: str, path: str, **options: Any) -> Any:

@@ -127,7 +127,7 @@ class Dispatcher:
             if (losses := experiments.count_loss(db, id)) < MAX_LOSSES:
                 logs.note(db, id, f"Its job was lost and will be replaced. {ending}")
             else:
-                experiments.move(db, id, "failed", f"{losses} jobs in a row were lost. The last: {ending}")
+                experiments.move(db, id, "failed", f"{losses} jobs in a row were lost. {ending}\n{output[-2000:]}")
                 experiments.change(db, id, losses=0)
 
     def _admit(self, db: Connection, nodes: list[Node]) -> list[tuple[Attempt, str]]:

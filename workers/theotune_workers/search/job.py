@@ -27,6 +27,7 @@ _TUNE = {
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
     # The searcher itself holds to the service's slots.
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
@@ -40,19 +41,18 @@ class KeepWarm(FIFOScheduler):
         self._kept = 0
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        self._keep(tune_controller)
+        # Tune has no setting for this, which is why Ray's minor version is pinned.
+        self._cache = tune_controller._tune_controller._actor_cache
+        self._cache._may_keep_one = False  # or a spare worker would sit on a slot that was given away
+        self._keep(self._searcher.idle_slots)
         return super().choose_trial_to_run(tune_controller)
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        self._keep(tune_controller, finishing=1)
+        self._keep(self._searcher.idle_slots + 1)  # the searcher has not yet heard that this one is idle
 
-    def _keep(self, tune_controller: Any, finishing: int = 0) -> None:
-        # Tune has no setting for this, which is why Ray's minor version is pinned.
-        wanted = self._searcher.idle_slots + finishing
-        cache = tune_controller._tune_controller._actor_cache
-        cache._may_keep_one = False  # or a spare worker would sit on a slot that was given away
-        cache.increase_max(self._resources, wanted - self._kept)
-        self._kept = wanted
+    def _keep(self, workers: int) -> None:
+        self._cache.increase_max(self._resources, workers - self._kept)
+        self._kept = workers
 
 
 def main(url: str, code: str, cpus: str, gpus: str) -> None:
@@ -68,21 +68,18 @@ def main(url: str, code: str, cpus: str, gpus: str) -> None:
     )
 
     with tempfile.TemporaryDirectory() as scratch:
-        tune.Tuner(
-            tune.with_resources(worker, resources),
-            tune_config=tune.TuneConfig(
-                search_alg=searcher,
-                scheduler=KeepWarm(searcher, resources),
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=scratch,
-                verbose=0,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
+        tune.run(  # not a Tuner, which pickles its searcher for a kind of restoring that we do not use
+            worker,
+            resources_per_trial=resources,
+            search_alg=searcher,
+            scheduler=KeepWarm(searcher, resources),
+            num_samples=-1,
+            reuse_actors=True,
+            raise_on_failed_trial=False,
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            verbose=0,
+        )
     if searcher.ending == "crashed":
         sys.exit("Workers keep dying. Are they running out of memory?")
 
