@@ -183,7 +183,7 @@ def test_each_trial_carries_its_own_state_and_starts_each_epoch_without_one():
 
 @pytest.mark.parametrize("model", [normed, Recurrent])
 def test_no_step_reads_a_tensor_on_the_host(model):
-    """On a GPU each such read would wait for the device. An epoch of six steps makes as many as one of two."""
+    """On a GPU each such read would wait for the device. Six steps make no more of them than two."""
 
     def reads(batch_size):
         workload = own(model, {"batch_size": batch_size})
