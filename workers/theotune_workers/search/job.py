@@ -63,6 +63,7 @@ def main(url: str, code: str, cpus: str, gpus: str) -> None:
     resources = tune.PlacementGroupFactory([{"CPU": int(cpus), "GPU": float(gpus)}])
     os.environ.update(_TUNE)
     ray.init(logging_level=logging.WARNING)
+    logging.getLogger("ray.tune").setLevel(logging.ERROR)  # its advice is not for our users
     worker = tune.with_parameters(
         Worker, url=url, credential=link.credential, cpus=int(cpus), gpus=float(gpus)
     )

@@ -1,5 +1,6 @@
 """A Ray Tune worker. It outlives its errands, so torch and the data are loaded once."""
 
+import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], url: str, credential: str, cpus: int, gpus: float) -> None:
+        logging.getLogger("ray.tune").setLevel(logging.ERROR)
         if home := os.environ.get("THEOTUNE_USER_HOME"):
             os.environ["HOME"] = home  # the embedded Ray runs with a HOME of its own
         from theotune_workers.search.bench import Bench  # here, so that the job itself never loads torch

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.stack.running import Stack
+from theotune_service.mirror.store import QUIET
+
+os.environ.update(QUIET)  # before any test imports MLflow
+for name in (
+    "THEOTUNE_URL",
+    "THEOTUNE_TOKEN",
+    "THEOTUNE_DATABASE_URL",
+    "THEOTUNE_RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+):
+    os.environ.pop(name, None)  # no test may reach the developer's own service
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """`theotune serve` with its real Ray and MLflow, on two slots."""
+    with Stack(tmp_path_factory.mktemp("home")) as running:
+        yield running
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI provides all that the tests need, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report

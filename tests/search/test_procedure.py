@@ -1,0 +1,140 @@
+"""The search's decisions, with a formula standing in for training."""
+
+import json
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.service.jobs import FACTS
+from theotune_spaces.messages import FINISHED, TaskFacts, TrialRecord
+from theotune_spaces.resolve import resolve
+from theotune_workers.search.packing import form_packs
+from theotune_workers.search.procedure import Procedure
+
+RATES = [10 ** (-n / 3) for n in range(15)]
+
+
+def score(params):
+    """Best at lr = 0.01. A rate of 1 or more diverges."""
+    return None if params["lr"] >= 1 else 1 - abs(math.log10(params["lr"]) + 2) / 10
+
+
+class Killed(Exception):
+    pass
+
+
+def search(optimizers, stored=None, lives=math.inf, epochs=3, **sections):
+    """Runs the procedure against `stored`, and returns the trials. It is killed after `lives` of them."""
+    spec = resolve({"task": {"name": "digits", "epochs": epochs}, "optimizers": optimizers, **sections})
+    stored = {} if stored is None else stored
+
+    def declare(wanted):
+        ids = [f"{t.optimizer} {t.setting} {t.seed} {t.phase}" for t in wanted]
+        return [
+            stored.setdefault(id, TrialRecord(id=id, **vars(t))) for id, t in zip(ids, wanted, strict=True)
+        ]
+
+    for stage in Procedure(spec, TaskFacts(**FACTS | {"cheap": False}), declare, lambda _: None).stages():
+        for trial in stage.unfinished(stage.trials):
+            if (lives := lives - 1) < 0:
+                raise Killed
+            trial.epochs_done, trial.validation = stage.until, score(trial.params)
+            if trial.validation is None:
+                trial.state = "diverged"
+            elif stage.until < epochs:
+                trial.probes[stage.until] = trial.validation
+            else:
+                trial.state = "completed"
+    assert all(trial.state in FINISHED for trial in stored.values())
+    return list(stored.values())
+
+
+def settings(trials, phase="search"):
+    return [json.dumps(trial.params) for trial in trials if trial.phase == phase]
+
+
+@pytest.mark.parametrize("sampler", ["auto", "grid", "tpe", "random", "qmc"])
+def test_a_budget_above_the_grid_tries_each_point_once(sampler):
+    space = {"lr": [0.1, 0.01], "eps": [1e-8, 1e-3]}
+    tried = settings(search({"adam": space}, search={"sampler": sampler, "trials": 8, "pruner": "none"}))
+    assert sorted(tried) == sorted(
+        json.dumps({"lr": lr, "eps": e}) for lr in space["lr"] for e in space["eps"]
+    )
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "gp"])
+def test_killed_at_the_fifth_of_twelve_it_ends_as_if_undisturbed(sampler):
+    spec = {
+        "optimizers": {"adam": {"lr": {"min": 1e-5, "max": 10, "log": True}}},
+        "search": {"sampler": sampler, "trials": 12, "pruner": "none"},
+    }
+    stored = {}
+    with pytest.raises(Killed):
+        search(stored=stored, lives=5, **spec)
+    resumed = settings(search(stored=stored, **spec))
+    assert len(set(resumed)) == len(resumed) == 12
+    assert resumed == settings(search(**spec))
+
+
+def test_tpe_learns_from_its_earlier_waves():
+    space = {"adam": {"lr": {"min": 1e-9, "max": 1e3, "log": True}}}
+    trials = search(space, search={"trials": 60, "pruner": "none"}, confirm=0)
+    near = [abs(math.log10(trial.params["lr"]) + 2) < 1.5 for trial in trials]
+    assert sum(near[40:]) > sum(near[:20])
+
+
+@given(st.integers(0, 30), st.sampled_from(["auto", "asha", "hyperband"]))
+def test_pruning_survives_a_kill_at_any_point(lives, pruner):
+    spec = {"optimizers": {"adam": {"lr": RATES}}, "epochs": 30, "search": {"pruner": pruner, "seeds": 2}}
+    stored = {}
+    try:
+        search(stored=stored, lives=lives, **spec)
+    except Killed:
+        search(stored=stored, **spec)
+    assert list(stored.values()) == search(**spec)
+
+
+def test_survivors_alone_run_on_other_seeds_and_the_best_are_confirmed_on_fresh_ones():
+    trials = search({"adam": {"lr": RATES}}, epochs=30, search={"seeds": 2}, confirm={"top": 1, "seeds": 3})
+    first = [trial for trial in trials if trial.seed == 0]
+    assert [trial.state for trial in first].count("pruned") > 7
+    assert first[0].state == "diverged"
+    assert {t.setting for t in trials if t.seed == 1} == {t.setting for t in first if t.state == "completed"}
+    confirmed = [(trial.params["lr"], trial.seed) for trial in trials if trial.phase == "confirm"]
+    assert confirmed == [(pytest.approx(0.01), seed) for seed in (1000, 1001, 1002)]
+
+
+@given(st.integers(0, 1000))
+def test_shuffling_a_grid_prunes_the_same_settings(seed):
+    def pruned(rates):
+        return {t.params["lr"] for t in search({"adam": {"lr": rates}}, epochs=30) if t.state == "pruned"}
+
+    assert pruned(random.Random(seed).sample(RATES, len(RATES))) == pruned(RATES) != set()
+
+
+def test_an_optimizer_that_always_diverges_is_not_confirmed():
+    trials = search({"sgd": {"lr": [1, 10]}, "adam": {"lr": 0.1}})
+    assert {trial.optimizer for trial in trials if trial.phase == "confirm"} == {"adam"}
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1)), max_size=60),
+    st.integers(1, 9),
+    st.integers(1, 9),
+)
+def test_packs_hold_every_trial_once_and_fill_the_slots(starts, largest, slots):
+    trials = [
+        TrialRecord(
+            id=str(n), optimizer="a", setting=n, params={}, phase="search", seed=seed, checkpoint_epoch=at
+        )
+        for n, (seed, at) in enumerate(starts)
+    ]
+    packs = form_packs(trials, largest, slots)
+    assert sorted(trial.setting for pack in packs for trial in pack) == list(range(len(trials)))
+    assert all(
+        len({(t.seed, t.checkpoint_epoch) for t in pack}) == 1 and len(pack) <= largest for pack in packs
+    )
+    assert len(packs) % slots == 0 or len(packs) == len(trials)

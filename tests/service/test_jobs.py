@@ -1,0 +1,120 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from tests.service.jobs import FACTS, SPEC, Job, progress
+from theotune_service.storage import attempts
+
+
+def test_repeating_a_message_changes_nothing(service, api):
+    job = Job(service, api)
+    trial = job.declare()[0]
+    for _ in range(2):
+        assert job.declare()[0]["id"] == trial["id"]
+        job.report(progress(trial, [0.5, None], "running"))
+    job.report(progress(trial, [0.7], first=3))
+    job.report(progress(trial, [0.1], "running"))  # a straggler: a result is final
+    curve = api.get(f"/trials/{trial['id']}/metrics").json()["items"]
+    assert [epoch["validation"] for epoch in curve] == [0.5, None, 0.7]
+    assert [trial["state"] for trial in job.trials()] == ["completed", "queued"]
+    assert job.experiment()["progress"]["epochs_spent"] == 3
+
+
+def test_a_code_works_once_and_a_superseded_job_cannot_write(service, api):
+    job = Job(service, api)
+    trial = job.declare()[0]
+    assert job.call("POST", "/login", json={"code": job.code, "credential": "another"}).status_code == 401
+    with service.database.transaction(write=True) as db:
+        attempts.remove(db, job.attempt.id)
+    assert job.report(progress(trial, [0.9])).status_code == 401
+    assert job.call("PUT", f"/trials/{trial['id']}/checkpoints/1", content=b"x").status_code == 401
+    assert job.trials()[0]["state"] == "queued"
+
+
+def test_a_job_reaches_only_its_own_experiment(service, api):
+    ours, theirs = Job(service, api), Job(service, api)
+    trial = theirs.declare()[0]
+    ours.report(progress(trial, [0.9]))
+    assert theirs.trials()[0]["state"] == "queued"
+    assert ours.call("PUT", f"/trials/{trial['id']}/model", content=b"x").status_code == 404
+    assert api.get("/experiments", headers={"Authorization": f"Bearer {ours.credential}"}).status_code == 401
+
+
+def test_other_data_on_a_later_worker_is_refused(service, api):
+    reply = Job(service, api).call("PUT", "/facts", json=FACTS | {"fingerprint": "data-2"})
+    assert reply.status_code == 409
+    assert "data differs" in reply.json()["detail"]
+
+
+def test_only_the_newest_checkpoint_is_kept_and_none_after_the_end(service, api, tmp_path):
+    job = Job(service, api)
+    trial = job.declare()[0]
+    for epoch in (1, 2, 1):
+        job.call(
+            "PUT", f"/trials/{trial['id']}/checkpoints/{epoch}", content=f"at {epoch}"
+        ).raise_for_status()
+    assert job.declare()[0]["checkpoint_epoch"] == 2
+    assert [path.read_text() for path in tmp_path.glob("files/**/*") if path.is_file()] == ["at 2"]
+    job.report(progress(trial, [0.5, 0.6, 0.7]))
+    assert not list(tmp_path.glob("files/**/*.pt"))
+
+
+def test_a_full_disk_refuses_a_checkpoint_and_keeps_the_last(service, api, monkeypatch):
+    job = Job(service, api)
+    path = f"/trials/{job.declare()[0]['id']}/checkpoints"
+    job.call("PUT", f"{path}/1", content=b"first")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    assert job.call("PUT", f"{path}/2", content=b"second").status_code == 507
+    assert job.call("GET", f"{path}/1").content == b"first"
+
+
+def finish_one(job, **declared):
+    trial = job.declare(**declared)[0]
+    job.call("PUT", f"/trials/{trial['id']}/model", content=b"weights")
+    job.report(progress(trial, [0.5, 0.6, 0.7]), ending="succeeded").raise_for_status()
+    return trial
+
+
+def test_a_reused_trial_keeps_its_curve_and_model_when_the_original_is_deleted(service, api):
+    first = Job(service, api)
+    original = finish_one(first, phase="confirm")
+    renamed = SPEC | {"name": "other", "optimizers": {"mine": {"use": "adam", "lr": [0.1, 0.3]}}}
+    second = Job(service, api, renamed)
+    copy, new = second.declare((0.1, 0.3), optimizer="mine", phase="confirm")
+    api.delete(f"/experiments/{first.id}").raise_for_status()
+    assert (copy["state"], copy["reused_from"], new["state"]) == ("completed", original["id"], "queued")
+    assert len(api.get(f"/trials/{copy['id']}/metrics").json()["items"]) == 3
+    assert api.get(f"/trials/{copy['id']}/model").content == b"weights"
+    assert second.experiment()["progress"]["epochs_spent"] == 0
+
+
+OWN = SPEC | {"task": {"name": "mine:task", "epochs": 3}}
+
+
+@pytest.mark.parametrize(
+    ("change", "reused"),
+    [
+        ({}, True),
+        ({"spec": OWN | {"name": "renamed", "priority": 3}}, True),
+        ({"spec": OWN | {"reuse": False}}, False),
+        ({"spec": OWN | {"task": OWN["task"] | {"epochs": 4}}}, False),
+        ({"spec": OWN | {"task": OWN["task"] | {"weight_decay": 0.1}}}, False),
+        ({"spec": OWN | {"requirements": ["six"]}}, False),
+        ({"code": {"mine.py": "task = 2"}}, False),
+        ({"facts": {"fingerprint": "data-2"}}, False),
+        ({"facts": {"software": "code-2"}}, False),
+        ({"facts": {"precision": "bfloat16"}}, False),
+    ],
+)
+def test_what_makes_a_different_trial(service, api, change, reused):
+    same = {"spec": OWN, "code": {"mine.py": "task = 1"}}
+    finish_one(Job(service, api, **same))
+    again = Job(service, api, **same | change)
+    assert (again.declare()[0]["state"] == "completed") == reused
+    assert again.declare(seed=1)[0]["state"] == "queued"
+
+
+def test_code_that_was_not_uploaded_is_never_reused(service, api):
+    finish_one(Job(service, api, OWN))
+    assert Job(service, api, OWN).declare()[0]["state"] == "queued"
