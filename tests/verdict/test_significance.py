@@ -90,6 +90,6 @@ def test_two_equal_optimizers_have_one_at_the_nominal_rate():
 
 
 def test_a_large_true_gap_is_found():
-    found = winners(200, EIGHT, 5, lead=0.02)
+    found = winners(1000, EIGHT, 5, lead=0.02)
     assert set(found) == {"sgd"}
-    assert len(found) >= 190
+    assert len(found) >= 950

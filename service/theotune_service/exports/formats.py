@@ -63,14 +63,25 @@ def to_latex(table: Table) -> str:
     if len(table.rows) > _ONE_PAGE:
         opening = [
             r"% \usepackage{booktabs,longtable}",
+            r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}",
             rf"\begin{{longtable}}{{{columns}}}",
             caption + r" \\",
         ]
-        lines = [*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}", *notes]
+        lines = [
+            *opening,
+            *head,
+            r"\endfirsthead",
+            *head,
+            r"\endhead",
+            *body,
+            r"\end{longtable}\endgroup",
+            *notes,
+        ]
     else:
-        opening = [r"% \usepackage{booktabs}", r"\begin{table}", r"\centering\footnotesize", caption]
-        tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}"]
-        lines = [*opening, r"\setlength{\tabcolsep}{4pt}", *tabular, *notes, r"\end{table}"]
+        opening = [r"% \usepackage{booktabs,graphicx}", r"\begin{table}", r"\centering\small", caption]
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}"]
+        shrink_to_fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        lines = [*opening, shrink_to_fit, *tabular, *notes, r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

@@ -68,9 +68,13 @@ def leaderboard_table(board: Leaderboard) -> Table:
     }
     if tested:
         columns["Validation"] = [notation.mean_and_deviation(row.validation, metric) for row in board.rows]
-    columns["p (Holm)"] = [notation.p_value(row.difference and row.difference.p_holm) for row in board.rows]
+    columns["p (Holm)"] = [
+        notation.p_value(r.difference.p_holm if r.difference else None) for r in board.rows
+    ]
     if any(row.published for row in board.rows):
-        columns["Published"] = [notation.score(r.published and r.published.score, metric) for r in board.rows]
+        columns["Published"] = [
+            notation.score(r.published.score if r.published else None, metric) for r in board.rows
+        ]
     columns["Settings"] = [f"{row.settings:,}" for row in board.rows]
     columns["Best setting"] = [notation.setting(row.params, row.space) for row in board.rows]
     flags = [f"{row.title}: {'; '.join(row.flags)}." for row in board.rows if row.flags]
@@ -95,8 +99,9 @@ def trials_table(experiment: Experiment, trials: list[Trial]) -> Table:
         numeric=[False] * 4 + [True] * 4,
         rows=[
             [
-                *(trial.optimizer, notation.setting(trial.params), trial.phase, trial.state),
-                *(str(trial.seed), str(trial.epochs_done)),
+                trial.optimizer,
+                notation.setting(trial.params, experiment.spec.optimizers[trial.optimizer].space),
+                *(trial.phase, trial.state, str(trial.seed), str(trial.epochs_done)),
                 *(notation.score(trial.validation, metric), notation.score(trial.test, metric)),
             ]
             for trial in trials

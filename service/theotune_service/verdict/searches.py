@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
-from statistics import mean
 
 from pydantic import BaseModel, Field
 
@@ -15,6 +14,7 @@ from theotune_spaces.spec import Params, Range
 
 _BUDGET_POINTS = 100
 FEWEST_FOR_IMPORTANCE = 6
+_MOST_FOR_IMPORTANCE = 2_000  # more are thinned evenly, from best to worst
 _TOP_SETTINGS = 5  # Optuna advises at least this many above PED-ANOVA's quantile
 
 
@@ -55,7 +55,7 @@ def tried_settings(entrant: Entrant, direction: Direction) -> list[Tried]:
             Tried(
                 seeds[0].params,
                 state,
-                mean(scores) if scores and state == "completed" else None,
+                sum(score / len(scores) for score in scores) if scores and state == "completed" else None,
                 sum(trial.epochs_spent for trial in seeds),
                 (*standing(seeds, direction), -lasted),
             )
@@ -68,7 +68,7 @@ def budget_curve(tried: list[Tried], direction: Direction) -> list[BudgetPoint]:
         return badness(score, direction)
 
     n, scores = len(tried), [setting.validation for setting in tried]
-    so_far = list(accumulate(scores, lambda a, b: min(a, b, key=worse)))
+    so_far = list(accumulate(scores, lambda best, new: new if worse(new) < worse(best) else best))
     spent = list(accumulate(setting.epochs_spent for setting in tried))
     ranked = sorted(scores, key=worse)
     sizes = list(range(1, n + 1))
@@ -95,10 +95,11 @@ def importance(tried: list[Tried], space: Space) -> dict[str, float]:
     It is given the settings' places, not their scores, so that diverged and pruned ones count as bad.
     Empty when there is too little to go on.
     """
+    tried = sorted(tried, key=lambda setting: setting.order)[:: 1 + len(tried) // _MOST_FOR_IMPORTANCE]
     names = [name for name in searched(space) if len({str(t.params.get(name)) for t in tried}) > 1]
     if len(names) < 2 or len(tried) < FEWEST_FOR_IMPORTANCE:
         return {}
-    orders = sorted(setting.order for setting in tried)
+    orders = [setting.order for setting in tried]
     top = min(max(_TOP_SETTINGS, len(tried) // 10), len(tried) // 2)
     good = [order for order in orders if order <= orders[top - 1] and order < orders[-1]]
     if not good:

@@ -21,6 +21,7 @@ from theotune_service.verdict.searches import Tried, tried_settings
 from theotune_spaces import limits
 
 Versions = tuple[tuple[str, int], ...]
+"""Experiments' ids, each with its number if it has succeeded and else 0. Results never change after that."""
 
 _TRAJECTORIES = 8  # settings drawn for each optimizer on the toy problem
 
@@ -99,10 +100,7 @@ class Standings:
         return self._boards(("pooled", versions), compute)
 
     def _versions(self, condition: Any) -> dict[str, Versions]:
-        """For each comparison, the ids and numbers of the experiments that count in it, oldest first.
-
-        Those are the ones that succeeded, which never change; until one has, any one describes the task.
-        """
+        """For each comparison, the experiments that succeeded, oldest first, or else one to describe it."""
         column = tables.experiments.c
         query = select(column.comparison, column.id, column.number, column.state).where(condition)
         sets = defaultdict(list)

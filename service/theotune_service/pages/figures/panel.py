@@ -85,7 +85,7 @@ class Panel:
             fill = to_rgba("#fbe3d6" if setting.state == "diverged" else "#eef0f3")
             return "pruned" if setting.state == "pruned" else "", fill, style.MUTED
         (value,) = style.in_units([setting.validation], self.metric)
-        fill = self.scale.to_rgba(value)
+        fill = tuple(self.scale.to_rgba(value))
         rounded = float(f"{value:.3g}" if 0.01 <= abs(value) < 1000 else f"{value:.1g}")
         text = f"{value:.1f}" if notation.in_percent(self.metric) else notation.value(rounded)
         return text, fill, style.INK if np.dot(fill[:3], (0.3, 0.6, 0.1)) > 0.5 else "white"
