@@ -3,7 +3,7 @@
 import inspect
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -48,7 +48,7 @@ def _as_arguments(own: Params, accepted: Signature) -> dict[str, Any]:
     }
     if "betas" in accepted and "betas" not in own and {"beta1", "beta2"} & (own.keys() - accepted.keys()):
         default = accepted["betas"].default
-        betas = list(default) if isinstance(default, tuple | list) else [None, None]
+        betas: list[Any] = list(default) if isinstance(default, tuple | list) else [None, None]
         betas[:2] = arguments.pop("beta1", betas[0]), arguments.pop("beta2", betas[1])
         if None in betas:
             raise ValueError("Give both beta1 and beta2: this optimizer's `betas` has no default.")
@@ -66,7 +66,11 @@ def _fastest_mode(accepted: Signature, parameters: list[Tensor]) -> dict[str, bo
 
 
 def _with_decay(
-    use: str, kind: type[Optimizer], parameters: list[Tensor], arguments: dict[str, Any], weight_decay: float
+    use: str,
+    kind: Callable[..., Optimizer],
+    parameters: list[Tensor],
+    arguments: dict[str, Any],
+    weight_decay: float,
 ) -> Optimizer:
     """A user's optimizer, unless it would ignore the decay that the others in the comparison bear."""
     accepted = inspect.signature(kind).parameters

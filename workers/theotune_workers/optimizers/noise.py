@@ -5,7 +5,6 @@ its position, which vectorises and spreads over the cores.
 """
 
 import math
-from numbers import Integral
 from types import ModuleType
 from typing import Any
 
@@ -26,9 +25,9 @@ class Noise:
     """
 
     def __init__(self, seed: int) -> None:
-        if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
-        self.seed = int(seed)
+        self.seed: int = int(seed)
         self._latest: dict[torch.device, tuple[int, Tensor, Tensor]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
