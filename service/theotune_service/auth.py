@@ -43,12 +43,13 @@ def identify(request: Request, service: Service, bearer: Bearer) -> Token:
         raise Unauthorized(
             "Send `Authorization: Bearer TOKEN`, or open the login link. `theotune token` prints the token."
         )
+    token = _look_up(service, secret)
     if not bearer and request.method not in SAFE_METHODS:
         # SameSite alone would let in a page on another port of the same host.
         origin = urlsplit(request.headers.get("origin", "")).netloc
         if request.headers.get("sec-fetch-site") != "same-origin" and origin != request.headers.get("host"):
             raise Forbidden("A cookie is not accepted on a request from another site.")
-    return _look_up(service, secret)
+    return token
 
 
 def authorize(request: Request, token: Annotated[Token, Depends(identify)]) -> Token:

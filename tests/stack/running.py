@@ -78,3 +78,19 @@ class Stack:
         experiment = until(lambda: (found := self.client.experiment(id))["mirrored"] and found)
         mlflow = MlflowClient(f"sqlite:///{self.home}/mlflow/mlflow.db")
         return mlflow, mlflow.search_runs([experiment["mlflow_experiment_id"]])
+
+
+def gated(gate, **sections):
+    """A spec that takes minutes while `gate` exists, and a moment once it is gone."""
+    return {
+        "task": {"name": "workers:task", "epochs": 150, "batch_size": 80},
+        "optimizers": {"gated": {"use": "workers:Gated", "lr": [0.1, 0.03, 0.01, 0.003], "gate": str(gate)}},
+        "search": {"pruner": "none"},
+        "confirm": 0,
+        "reuse": False,
+        **sections,
+    }
+
+
+def curves(client, id):
+    return {(t["setting"], t["seed"]): client.metrics(t["id"]) for t in client.trials(id)}

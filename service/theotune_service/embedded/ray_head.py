@@ -10,7 +10,7 @@ from pathlib import Path
 from theotune_service.embedded.child import Child
 from theotune_spaces import folders
 
-_QUIET = {
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when they are disabled
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
@@ -32,7 +32,7 @@ class RayHead(Child):
         # This file in HOME is the only thing that keeps Ray from probing cloud metadata addresses.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-        environment |= _QUIET | {
+        environment |= QUIET | {
             "HOME": str(scratch),
             "THEOTUNE_USER_HOME": str(Path.home()),  # workers restore it
             "THEOTUNE_HOME": str(self._home),

@@ -96,7 +96,7 @@ def unmirrored(db: Connection) -> list[Experiment]:
 
 
 def count_by_state(db: Connection) -> dict[str, int]:
-    return dict(db.execute(select(experiments.c.state, func.count()).group_by("state")).tuples().all())
+    return dict(db.execute(select(experiments.c.state, func.count()).group_by("state")).all())
 
 
 def comparisons(db: Connection) -> list[str]:
