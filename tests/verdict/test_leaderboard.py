@@ -102,7 +102,8 @@ def test_surviving_seeds_do_not_win_for_an_optimizer_that_lost_one():
     board = leaderboard(TWO, confirmed("sgd", [*HIGH[:3], None]) + confirmed("adam", LOW))
     assert order(board) == ["adam", "sgd"]
     assert board.rows[1].flags == ["1 of 4 seeds diverged"]
-    assert board.rows[1].tied_with_best  # it is not worse where it survived
+    assert board.rows[1].tied_with_best
+    assert board.verdict.endswith("but SGD did better on the seeds that were not lost.")
 
 
 def test_a_search_score_does_not_stand_in_for_a_failed_confirmation():

@@ -24,10 +24,10 @@ def with_unit(metric: str | None) -> str:
     return f"{metric} (%)" if in_percent(metric) else metric or "score"
 
 
-def score(value: float | None, metric: str | None) -> str:
-    if value is None:
+def score(of: float | None, metric: str | None) -> str:
+    if of is None:
         return MISSING
-    return f"{100 * value:.2f}" if in_percent(metric) else f"{value:.4g}"
+    return f"{100 * of:.2f}" if in_percent(metric) else value(of)
 
 
 def mean_and_deviation(summary: Summary, metric: str | None) -> str:

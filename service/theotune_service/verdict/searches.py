@@ -67,8 +67,11 @@ def budget_curve(tried: list[Tried], direction: Direction) -> list[BudgetPoint]:
     def worse(score: float | None) -> float:
         return badness(score, direction)
 
+    def better(best: float | None, new: float | None) -> float | None:
+        return new if worse(new) < worse(best) else best
+
     n, scores = len(tried), [setting.validation for setting in tried]
-    so_far = list(accumulate(scores, lambda best, new: new if worse(new) < worse(best) else best))
+    so_far = list(accumulate(scores, better))
     spent = list(accumulate(setting.epochs_spent for setting in tried))
     ranked = sorted(scores, key=worse)
     sizes = list(range(1, n + 1))

@@ -3,6 +3,7 @@
 from theotune_service.records import ENDED
 from theotune_service.verdict import notation
 from theotune_service.verdict.rows import Row, Split
+from theotune_service.verdict.significance import ALPHA
 from theotune_spaces.messages import Phase, TaskFacts
 from theotune_spaces.spec import TaskSpec
 
@@ -31,6 +32,10 @@ def verdict(rows: list[Row], metric: str | None, split: Split, state: str) -> st
         verb = "leads" if provisional else "wins"
         margin = f"ahead of {beaten} by more than the noise of {seeds}"
         return f"{opening} {leader.title} {verb} with {result}, {margin}."
+    gaps = [(row.title, row.difference.p_holm) for row in rivals if row.tied_with_best and row.difference]
+    if better := [title for title, p in gaps if p is not None and p < ALPHA]:
+        caveat = f"{notation.listing(better)} did better on the seeds that were not lost"
+        return f"{opening} {leader.title} leads with {result}, but {caveat}."
     named = notation.listing(tied) if len(tied) <= _NAMED else f"{len(tied)} of the others"
     if len(tied) == len(others) > _NAMED:
         named = "any of the others"
@@ -55,6 +60,8 @@ def notes(rows: list[Row], task: TaskSpec, facts: TaskFacts | None, state: str, 
             f"Budgets are unequal, from {min(budgets):,} to {max(budgets):,} settings, "
             "which favours the optimizers that tried more."
         )
+    if any(0 < row.validation.n < len(row.trial_ids) for row in rows):
+        said.append("An optimizer that lost a seed ranks below those that lost none, whatever its mean.")
     if any(" edge" in flag for row in rows for flag in row.flags):
         said.append("A setting at the edge of its range may be beaten by one beyond it.")
     return said
@@ -79,7 +86,8 @@ def _protocol(rows: list[Row], task: TaskSpec, phase: Phase) -> str:
 def _data(task: TaskSpec, facts: TaskFacts) -> str:
     sizes = [f"{n:,} {'training' if part == 'train' else part}" for part, n in facts.examples.items() if n]
     unit = "tokens" if task.name.startswith("ptb/") else "examples"
-    data = f" on {notation.listing(sizes)} {unit}" if sizes else ""
+    data = f" on {notation.listing(sizes)} {unit}" if sizes and task.name != "toy" else ""
     subset = task.name.startswith(("cifar10/", "cifar100/", "ptb/")) and not facts.official
     ending = ", which is not the complete published data" if subset else ""
-    return f"{task.name} ran for {notation.count(task.epochs, 'epoch')} in {facts.precision}{data}{ending}."
+    epochs = notation.count(task.epochs, "epoch")
+    return f"The task {task.name} ran for {epochs} in {facts.precision}{data}{ending}."

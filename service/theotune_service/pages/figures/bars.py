@@ -53,7 +53,7 @@ def target(findings: Findings) -> Figure:
         end = epochs.mean + (epochs.std or 0)
         longest = max(longest, end)
         colour = pens[entry.optimizer]["color"]
-        axes.barh(y, epochs.mean, 0.6, xerr=epochs.std, color=colour, ecolor=style.MUTED)
+        axes.barh(y, epochs.mean, 0.6, xerr=epochs.std, color=(colour, 0.6), ecolor=style.INK)
         share = f" ({epochs.n} of {entry.seeds} seeds)" if epochs.n < entry.seeds else ""
         axes.annotate(f"{epochs.mean:.1f}{share}", (end, y), (4, 0), textcoords="offset points", va="center")
     axes.set_xlim(0, 1.4 * longest)
@@ -69,19 +69,21 @@ def importance(findings: Findings) -> Figure:
         dict.fromkeys(name for entry in findings.experiment.spec.optimizers.values() for name in entry.space)
     )
     names = [name for name in names if any(name in entry.importance for entry in entries)]
+    colours = {name: (pen["color"], 0.45) for name, pen in style.pens(names).items()}
     for y, entry in enumerate(entries):
         left = 0.0
         if not entry.importance:
             _remark(axes, y, "too few settings or parameters")
-        for i, name in enumerate(names):
+        for name in names:
             if share := 100 * entry.importance.get(name, 0):
-                colour = style.COLOURS[i % len(style.COLOURS)]
-                axes.barh(y, share, 0.72, left, color=colour, alpha=0.4, edgecolor="white")
+                axes.barh(y, share, 0.72, left, color=colours[name], edgecolor="white")
                 if share > 2 * len(name) + 2:
                     axes.text(left + share / 2, y, name, ha="center", va="center", fontsize=8)
                 left += share
     axes.set(xlim=(0, 100), xlabel="importance (%)")
     axes.grid(False)
+    if names:
+        style.legend(figure, [(name, {"color": colour, "linewidth": 7}) for name, colour in colours.items()])
     return figure
 
 

@@ -34,7 +34,7 @@ FIGURES = {
     "landscape": Entry(
         "Search landscape",
         "Validation scores of the search, the best over any further parameters. The outlined setting was "
-        "chosen. The worst quarter share one colour.",
+        "chosen in the end. The worst quarter share one colour.",
     ),
     "curves": Entry("Learning curves", "The chosen settings: the mean over seeds, and their whole range."),
     "budget": Entry(

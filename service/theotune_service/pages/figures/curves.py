@@ -1,5 +1,7 @@
 """Figures of a score against epochs, steps or budget."""
 
+from itertools import cycle
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +14,7 @@ from theotune_service.verdict.analysis import Band
 from theotune_service.verdict.standings import Findings
 
 _TOY_START, _TOY_STEPS_PER_EPOCH = 5.0, 10
-_WARM_UP = 0.1  # the share of a curve that may leave the frame, so that the rest can be told apart
+_MARKERS = "osD^vPX<"
 
 
 def learning(findings: Findings) -> Figure:
@@ -29,20 +31,23 @@ def learning(findings: Findings) -> Figure:
 
 def budget(findings: Findings) -> Figure:
     board, pens = findings.board, style.pens(findings.experiment.spec.optimizers)
+    for pen, marker in zip(pens.values(), cycle(_MARKERS)):  # scores coincide often; shapes tell them apart
+        pen.update(marker=marker, markersize=6, fillstyle="none", markeredgewidth=0.9, linewidth=1.2)
     figure, (axes,) = style.panels(1, columns=1, height=3.0)
     lines = []
     for entry in reversed(findings.analysis.optimizers):  # the leader on top
         scores = style.in_units((p.best if entry.adaptive else p.typical for p in entry.budget), board.metric)
         sizes = [point.settings for point in entry.budget]
-        marker = "o" if len(sizes) <= 30 else ""
-        axes.plot(sizes, scores, drawstyle="steps-post", marker=marker, markersize=3, **pens[entry.optimizer])
+        axes.plot(
+            sizes, scores, drawstyle="steps-post", markevery=1 + len(sizes) // 20, **pens[entry.optimizer]
+        )
         lines.append(scores)
     if max(point.settings for entry in findings.analysis.optimizers for point in entry.budget) > 50:
         axes.set_xscale("log")
         style.plain_ticks(axes.xaxis)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _frame(axes, lines)
+    _frame(axes, lines, cropped=0.01)
     axes.set(
         xlabel="settings tried", ylabel=f"best validation {style.short(notation.with_unit(board.metric))}"
     )
@@ -58,6 +63,8 @@ def trajectories(findings: Findings) -> Figure:
     if all(len(trials) <= 1 for trials in runs.values()):
         figure, (linear, logarithmic) = style.panels(2, columns=2, height=3.3)
         pens = style.pens(titles)
+        for pen in list(pens.values())[1::2]:  # Adam and AMSGrad all but coincide
+            pen["linestyle"] = "--"
         for axes in (linear, logarithmic):
             _paths(axes, findings, [(trial, pens[trial.optimizer]) for trial in findings.trajectories])
         logarithmic.set_yscale("log")
@@ -92,7 +99,7 @@ def _paths(axes: Axes, findings: Findings, runs: list[tuple[Trial, dict]]) -> No
         distances = style.in_units([_TOY_START, *(epoch.validation for epoch in curve)])
         axes.plot(steps, distances, **pen)
         if trial.state == "diverged":
-            axes.plot(steps[-1], distances[-1], "x", color=pen["color"], markersize=13 - i % 4 * 2, mew=1.8)
+            axes.plot(steps[-1], distances[-1], "x", color=pen["color"], markersize=10 - i % 4, mew=1.8)
     end = findings.experiment.spec.task.epochs * _TOY_STEPS_PER_EPOCH
     axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(-0.2, 1.1 * _TOY_START), xlabel="step", ylabel="|θ|")
     axes.grid()
@@ -107,17 +114,19 @@ def _bands(axes: Axes, curves: list[tuple[list[Band], dict]], metric: str | None
         )
         axes.fill_between(epochs, low, high, color=pen["color"], alpha=0.13, linewidth=0)
         axes.plot(epochs, mean, marker="o" if len(bands) == 1 else "", **pen)
-        lines += [low, high]
+        lines += [mean, low[-1:], high[-1:]]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("epoch")
-    _frame(axes, lines)
+    _frame(axes, lines, cropped=0.06)
 
 
-def _frame(axes: Axes, lines: list[np.ndarray]) -> None:
+def _frame(axes: Axes, lines: list[np.ndarray], cropped: float) -> None:
+    """Frames every line's end and most of the rest. The extremes would hide the differences."""
     axes.grid()
     if style.fit_scale(axes, "y", np.concatenate(lines), ratio=30):
         return
-    settled = np.concatenate([line[int(_WARM_UP * len(line)) :] for line in lines])
-    settled = settled[np.isfinite(settled)]
-    if settled.size and (margin := 0.06 * np.ptp(settled)):
-        axes.set_ylim(settled.min() - margin, settled.max() + margin)
+    finite = [kept for line in lines if (kept := line[np.isfinite(line)]).size]
+    if finite:
+        shown = [*np.quantile(np.concatenate(finite), [cropped, 1 - cropped]), *(line[-1] for line in finite)]
+        if margin := 0.1 * np.ptp(shown):
+            axes.set_ylim(min(shown) - margin, max(shown) + margin)

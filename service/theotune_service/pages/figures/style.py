@@ -40,6 +40,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "grid.color": FAINT,
     "grid.linewidth": 0.7,
+    "figure.constrained_layout.wspace": 0.04,
     "legend.frameon": False,
     "lines.linewidth": 1.5,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
@@ -79,7 +80,9 @@ def pens(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 def legend(figure: Figure, entries: Sequence[tuple[str, dict[str, Any]]]) -> None:
     handles = [Line2D([], [], **pen) for _, pen in entries]
     labels = [short(title) for title, _ in entries]
-    columns = max(1, min(len(entries), 150 // (8 + max(map(len, labels), default=0))))
+    columns = max(
+        1, min(len(entries), int(12.5 * figure.get_figwidth()) // (8 + max(map(len, labels), default=0)))
+    )
     figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(entries) / columns))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.5)
 
