@@ -67,3 +67,37 @@ def test_a_probe_cools_down_or_else_averages(averaging, rate):
     inputs, targets = blobs(30, 1)
     loss = nn.functional.cross_entropy((model if averaging == "none" else mean)(inputs.double()), targets)
     assert pack.updates()[0].probes == {1: pytest.approx(loss.item(), abs=1e-12)}
+
+
+class Rebinding(nn.Linear):
+    """Moves its weight in every pass, as a max-norm constraint does, or `flatten_parameters` on a GPU."""
+
+    def forward(self, inputs):
+        self.weight.data = self.weight.data.clone()
+        return super().forward(inputs)
+
+
+def test_the_mean_follows_a_model_that_moves_its_weights():
+    def losses(model):
+        workload = own(model, FULL_BATCH, metric=lambda *_: 0, direction="maximize")
+        (result,) = finish(pack_of(workload, [trial("sgd", averaging="patience", patience=1)])).values()
+        return [epoch.validation_loss for epoch in result.epochs]
+
+    assert losses(lambda: Rebinding(6, 3)) == pytest.approx(losses(linear), abs=1e-9)
+
+
+def test_the_mean_keeps_the_statistics_of_a_frozen_batch_norm():
+    class Pretrained(nn.BatchNorm1d):
+        def __init__(self):
+            super().__init__(6)
+            self.running_mean.fill_(3)
+
+        def train(self, mode=True):
+            return super().train(False)
+
+    workload = own(lambda: nn.Sequential(Pretrained(), linear()), metric=lambda *_: 0, direction="maximize")
+    pack = pack_of(workload, [trial("sgd", lr=0.01, averaging="patience", patience=1)])
+    (result,) = finish(pack).values()
+    ((_, saved),) = pack.models()
+    assert result.best_epoch > 2
+    assert loaded(saved)["0.running_mean"].tolist() == [3] * 6

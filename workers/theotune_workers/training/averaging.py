@@ -28,8 +28,19 @@ class Mean:
     def model(self, batches: Iterator[Batch]) -> nn.Module:
         """The mean as a model, with batch-norm statistics measured for it on training batches."""
         model = self.weights.model
-        with torch.no_grad():
-            for own, current in zip(model.buffers(), self.iterate.model.buffers(), strict=True):
-                own.copy_(current)
+        # A forward pass may have moved the parameters off the vector, as `flatten_parameters` does.
+        for parameter, home in zip(self.weights.parameters, self.weights.homes, strict=True):
+            parameter.data = home
+        layers = list(zip(model.train().modules(), self.iterate.model.modules(), strict=True))
+        _copy_buffers(layers)
         update_bn(islice(batches, BATCH_NORM_BATCHES), model)
+        # That also resets the layers that the model keeps in eval mode, and measures nothing for them.
+        _copy_buffers([(own, current) for own, current in layers if not own.training])
         return model
+
+
+@torch.no_grad()
+def _copy_buffers(layers: list[tuple[nn.Module, nn.Module]]) -> None:
+    for own, current in layers:
+        for target, source in zip(own.buffers(recurse=False), current.buffers(recurse=False), strict=True):
+            target.copy_(source)
