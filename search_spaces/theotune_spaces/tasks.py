@@ -22,7 +22,8 @@ _NETWORKS = {
     "resnet34": ("ResNet34", _CIFAR),
     "densenet121": ("DenseNet121", _CIFAR),
 }
-_PTB = {"epochs": 750, "batch_size": 20, "weight_decay": 1.2e-6, "clip": 0.25}
+# Autocast runs cuDNN's LSTM in float16, where unscaled gradients underflow.
+_PTB = {"epochs": 750, "batch_size": 20, "weight_decay": 1.2e-6, "clip": 0.25, "precision": "float32"}
 
 TASKS = {
     "digits": BuiltInTask(

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from tests.training.own_code import Recurrent, blobs, convolutional, linear, own
 from tests.training.packs import finish, load, loaded, pack_of, run, trial
 from theotune_workers.tasks import datasets
+from theotune_workers.training.precision import precision
 from theotune_workers.training.stack import can_stack
 from theotune_workers.training.weights import initial_model
 
@@ -209,6 +210,8 @@ def test_a_collate_function_may_pad_and_give_several_inputs():
         ({"model": lambda: nn.LSTM(6, 3)}, "one tensor, not a tuple"),
         ({"loss": nn.MSELoss}, "such as nn.MSELoss()"),
         ({"loss": nn.CrossEntropyLoss(reduction="none")}, "one number for a batch"),
+        ({"model": lambda: nn.Linear(6, 1), "metric": "loss"}, "cross-entropy needs"),
+        ({"model": lambda: nn.Linear(6, 3, dtype=torch.complex64)}, "weight is complex"),
         ({"metric": "f1"}, "not 'f1'"),
         ({"metric": r2_score}, "needs direction"),
         ({"direction": "minimize"}, "direction of accuracy"),
@@ -223,6 +226,36 @@ def test_a_collate_function_may_pad_and_give_several_inputs():
 def test_mistakes_are_named(fields, message):
     with pytest.raises((TypeError, ValueError), match=message):
         run(own(**fields), [trial("sgd")])
+
+
+def test_a_complex_buffer_keeps_its_imaginary_part():
+    def model():
+        layer = linear()
+        layer.register_buffer("rotation", torch.tensor([1j]))
+        return layer
+
+    assert initial_model(own(model), 0).rotation.item() == 1j
+
+
+@pytest.mark.parametrize("padding", [-100, 0])
+def test_accuracy_leaves_out_what_the_loss_ignores(padding):
+    workload = own(loss=nn.CrossEntropyLoss(ignore_index=padding))
+    assert workload.score(torch.eye(3)[[1, 1, 0, 2]], torch.tensor([1, 2, padding, padding])) == 1 / 2
+
+
+def test_a_function_named_accuracy_is_not_taken_for_a_fraction():
+    def accuracy(outputs, targets):
+        return 95.0
+
+    assert own(metric=accuracy, direction="maximize").metric == "own accuracy"
+
+
+def test_recurrent_layers_are_not_autocast_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    workloads = own(), own(Recurrent)
+    for workload in workloads:
+        workload.device = torch.device("cuda")
+    assert [*map(precision, workloads)] == ["bfloat16", "float32"]
 
 
 def test_a_name_must_lead_to_a_task():

@@ -21,6 +21,7 @@ from theotune_workers.tasks.workload import Batch, HeldOut, Workload
 
 HELD_OUT_SHARE = 0.1
 _CHEAP_PARAMETER_STEPS = 10**8  # parameters × steps of a trial that takes a fraction of a second
+_PADDING = -100  # the target that torch's losses ignore by default
 _CONVOLUTIONS = nn.modules.conv._ConvNd
 
 
@@ -37,19 +38,23 @@ class OwnTask(Supervised):
         self.steps_per_epoch = full_steps(self.examples["train"], task.batch_size)
         if callable(given.metric):
             name = getattr(given.metric, "__name__", type(given.metric).__name__)
-            self.metric = name[: limits.TEXT_CHARACTERS] if name.isidentifier() else "score"
+            named = name and name.isprintable() and name != "<lambda>"
+            self.metric = name[: limits.TEXT_CHARACTERS] if named else "score"
+            if name == "accuracy":  # ours is a fraction and is shown times 100; theirs may be in percent
+                self.metric = "own accuracy"
         else:
             self.metric = given.metric
         self.direction = given.direction or NAMED_METRICS[self.metric]
         # A loss may hold tensors, such as class weights.
         loss = given.loss
-        self._criterion = copy.deepcopy(loss).to(device, self.dtype) if isinstance(loss, nn.Module) else loss
+        self._criterion = self.converted(copy.deepcopy(loss)) if isinstance(loss, nn.Module) else loss
 
         self._channels_last = False
         model = self.model()
         convolves = any(isinstance(module, _CONVOLUTIONS) for module in model.modules())
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
+        self.recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
         self.compilable = given.compile
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
         self.cheap = not convolves and parameters * steps <= _CHEAP_PARAMETER_STEPS
@@ -68,7 +73,7 @@ class OwnTask(Supervised):
             raise TypeError(f"Task: model must return a torch.nn.Module, not a {type(model).__name__}.")
         if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
             with torch.no_grad():
-                self.predict(model.to(self.device, self.dtype).eval(), self._sample().inputs)
+                self.predict(self.converted(model).eval(), self._sample().inputs)
         return _channels_last(model) if self._channels_last else model
 
     def batches(self, generator: torch.Generator) -> Iterator[Batch]:
@@ -89,6 +94,11 @@ class OwnTask(Supervised):
 
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self._criterion is nn.functional.cross_entropy or type(self._criterion) is nn.CrossEntropyLoss:
+            if outputs.ndim < 2 or outputs.shape[1] < 2:  # over one class it is 0, whatever the weights
+                raise ValueError(
+                    f"Task: cross-entropy needs one output for each class, but got {tuple(outputs.shape)}. "
+                    "Pass a loss such as nn.MSELoss() or nn.BCEWithLogitsLoss()."
+                )
             loss = self._criterion(outputs, targets)
         else:
             # Some losses raise on NaN, such as binary cross-entropy, but a divergence is no error.
@@ -113,7 +123,8 @@ class OwnTask(Supervised):
                 f"outputs {tuple(outputs.shape)} and {targets.dtype} targets {tuple(targets.shape)}. "
                 'Pass metric="loss" or a function.'
             )
-        return super().score(outputs, targets)
+        counted = targets != getattr(self._criterion, "ignore_index", _PADDING)
+        return int((outputs.argmax(1) == targets)[counted].sum()) / int(counted.sum())
 
     def _sample(self) -> Batch:
         """A batch, read without disturbing the generator that initialises the model."""
@@ -123,7 +134,7 @@ class OwnTask(Supervised):
     def _runs_channels_last(self, model: nn.Module) -> bool:
         """That format is faster, but a model that calls `view` on its feature maps refuses it."""
         try:
-            model = _channels_last(copy.deepcopy(model)).to(self.device, self.dtype)
+            model = self.converted(_channels_last(copy.deepcopy(model)))
             self.loss(model, self._sample(), None).objective.backward()
         except RuntimeError:
             return False

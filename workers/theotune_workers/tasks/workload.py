@@ -57,6 +57,8 @@ class Workload(ABC):
     """Whether to try one batched pass over a pack's stacked weights. It rules out `Loss.carried`."""
     compilable: bool = False
     """Whether `loss` may go through `torch.compile` on CUDA: few batch shapes, and no cuDNN RNN."""
+    recurrent: bool = False
+    """Whether the model has cuDNN's recurrent layers, which rules out autocast under `precision: auto`."""
     cheap: bool = False
     """Whether a trial costs so little that pruning cannot pay for itself."""
     scored_at_end: bool = False
@@ -67,6 +69,10 @@ class Workload(ABC):
         self.device = device
         self.dtype = torch.float64 if task.precision == "float64" else torch.float32
         """Of the weights, and so of floating-point inputs."""
+
+    def converted(self, module: nn.Module) -> nn.Module:
+        """The module on `device` and in `dtype`. `Module.to` would make its complex tensors real."""
+        return (module.double() if self.dtype == torch.float64 else module.float()).to(self.device)
 
     @abstractmethod
     def model(self) -> nn.Module:

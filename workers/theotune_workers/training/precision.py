@@ -11,6 +11,8 @@ from theotune_workers.tasks.workload import Workload
 def precision(workload: Workload) -> Literal["float32", "bfloat16", "float64"]:
     if workload.task.precision != "auto":
         return workload.task.precision
+    if workload.recurrent:  # autocast runs cuDNN's RNNs in float16, where unscaled gradients underflow
+        return "float32"
     native = workload.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bfloat16" if native else "float32"
 

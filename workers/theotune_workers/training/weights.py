@@ -13,9 +13,13 @@ from theotune_workers.tasks.workload import Workload
 
 def initial_model(workload: Workload, seed: int) -> nn.Module:
     seed_globals(derive_seed(seed, "weights"), workload.device)
-    model = workload.model().to(workload.device, workload.dtype)
+    model = workload.converted(workload.model())
     if not trainable(model):
         raise ValueError("The task's model has no parameter to train.")
+    if names := [name for name, tensor in trainable(model).items() if tensor.is_complex()]:
+        raise ValueError(
+            f"The parameter {names[0]} is complex. Keep it as real pairs, and use torch.view_as_complex."
+        )
     return model
 
 
