@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.training.own_code import HERE, convolutional, own
+from tests.training.own_code import HERE, blobs, convolutional, own
 from tests.training.packs import CPU, load, spec_of, trial
 from theotune_workers.training.memory import pack_size
 from theotune_workers.training.stack import can_stack
@@ -39,6 +39,23 @@ def test_mistakes_in_a_task_surface():
         facts(own(metric=lambda outputs, targets: 1 / 0, direction="minimize"))
     with pytest.raises(ValueError, match="no parameter to train"):
         facts(own(nn.Identity))
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_a_loss_that_would_broadcast_is_refused():
+    data = blobs()[0], torch.rand(96)
+    with pytest.raises(UserWarning, match="broadcasting"):
+        facts(own(lambda: nn.Linear(6, 1), train=data, loss=nn.MSELoss(), metric="loss"))
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_bad_held_out_data_surfaces_before_the_search(split):
+    inputs, targets = blobs()
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        facts(own(**{split: (inputs[:, :5], targets)}))
+    inputs[50, 0] = torch.nan
+    with pytest.raises(ValueError, match=f"{split} loss is NaN"):
+        facts(own(**{split: (inputs, targets)}))
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ class Pack:
             learner.start_averaging()
 
     def _complete(self) -> None:
-        """The only place that reads test data: after validation has chosen the epoch."""
+        """The only place where a trial meets test data: after validation has chosen the epoch."""
         models = {}
         for progress, learner in self._live.items():
             progress.outcome.state = "completed"

@@ -1,11 +1,14 @@
 """What a worker learns about a task before any trial runs. Mistakes in users' code surface here."""
 
 import hashlib
+import math
 import pickle
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from theotune_spaces.messages import TaskFacts
 from theotune_spaces.optimizers import OPTIMIZERS, split_setting
@@ -25,9 +28,11 @@ from theotune_workers.training.weights import initial_model
 def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -> TaskFacts:
     """Try the task and the user's optimizers once. `share` is the part of the device that a pack may use."""
     model = initial_model(workload, spec.seed)
-    activations = activation_bytes(workload, model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Using a target size")  # the loss would broadcast, and learn a mean
+        activations = activation_bytes(workload, model)
     if is_own(spec.task.name):
-        evaluate(workload, [model], "validation")
+        _try_held_out(workload, model)
     for entry in spec.optimizers.values():
         if is_own(entry.use):
             setting = {name: _first(domain) for name, domain in entry.space.items()}
@@ -51,6 +56,13 @@ def _first(domain: Domain) -> Value:
     if isinstance(domain, Range):
         return int(domain.min) if domain.integer else domain.min
     return domain[0] if isinstance(domain, list) else domain
+
+
+def _try_held_out(workload: Workload, model: nn.Module) -> None:
+    """The model is untrained and its scores are dropped. Bad test data must not wait for the search's end."""
+    for split in ("validation", "test"):
+        if math.isnan(evaluate(workload, [model], split)[0].loss):
+            raise ValueError(f"Task: the {split} loss is NaN before any training. Does that data hold NaN?")
 
 
 def _try(workload: Workload, learner: Learner) -> None:
