@@ -43,6 +43,14 @@ def test_a_pooled_leaderboard_follows_its_experiments_and_takes_no_others(idle_s
     assert optimizers() == {"adam"}
 
 
+def test_an_empty_pooled_leaderboard_follows_the_state_of_its_experiment(idle_service, web):
+    only = store(idle_service.database, SGD, "running")
+    assert "is running" in web.get("/api/v1/leaderboards/key").json()["notes"][0]
+    with idle_service.database.transaction(write=True) as db:
+        experiments.move(db, only.id, "cancelled")
+    assert "was cancelled" in web.get("/api/v1/leaderboards/key").json()["notes"][0]
+
+
 def test_a_group_is_found_by_any_name_and_holds_only_its_own(idle_service, web):
     store(idle_service.database, SGD | {"group": NASTY})
     store(idle_service.database, SGD | {"group": NASTY, "task": "toy"}, comparison="other")

@@ -1,7 +1,7 @@
 """Loads trials from storage, and keeps the verdicts on them until their experiments change."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from threading import Condition
 from typing import Any
@@ -20,8 +20,8 @@ from theotune_service.verdict.leaderboard import Leaderboard, entrants_of, leade
 from theotune_service.verdict.searches import Tried, tried_settings
 from theotune_spaces import limits
 
-Versions = tuple[tuple[str, int], ...]
-"""Experiments' ids, each with its number if it has succeeded and else 0. Results never change after that."""
+Versions = tuple[tuple[str, int, str], ...]
+"""Experiments' ids, numbers and states. The number is 0 until one succeeds, after which nothing changes."""
 
 _TRAJECTORIES = 8  # settings drawn for each optimizer on the toy problem
 
@@ -108,13 +108,14 @@ class Standings:
             for row in db.execute(query.order_by(column.number)):
                 sets[row.comparison].append(row)
         return {
-            key: tuple((r.id, r.number) for r in rows if r.state == "succeeded") or ((rows[0].id, 0),)
+            key: tuple((r.id, r.number, r.state) for r in rows if r.state == "succeeded")
+            or ((rows[0].id, 0, rows[0].state),)
             for key, rows in sets.items()
         }
 
-    def _experiments(self, versions: Iterable[tuple[str, int]]) -> list[Experiment]:
+    def _experiments(self, versions: Versions) -> list[Experiment]:
         with self._database.transaction() as db:
-            return [experiments.get(db, id) for id, _ in versions]
+            return [experiments.get(db, id) for id, *_ in versions]
 
     def _trials(self, experiment_id: str) -> list[Trial]:
         with self._database.transaction() as db:
