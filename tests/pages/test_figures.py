@@ -61,6 +61,11 @@ def test_intervals_and_bands_are_the_leaderboards(idle_service):
         ),
         pytest.param({"optimizers": {"sgd": {}, "adam": {"lr": 0.1}}}, 0, id="all zero"),
         pytest.param({"task": "toy", "optimizers": {"sgd": {"lr": [0.1, 0.2, 1]}}}, 1e300, id="huge"),
+        pytest.param(
+            {"optimizers": {"sgld": {"lr": RANGE, "beta": {"min": 1e-300, "max": 1e300, "log": True}}}},
+            None,
+            id="a vast range",
+        ),
     ],
 )
 def test_awkward_results_draw_with_all_figures_asked_for_at_once(idle_service, web, spec, scores):
@@ -76,6 +81,14 @@ def test_awkward_results_draw_with_all_figures_asked_for_at_once(idle_service, w
         replies = list(browser.map(web.get, sources))
     assert len(replies) >= 5
     assert all(ElementTree.fromstring(reply.content).tag.endswith("svg") for reply in replies)
+
+
+def test_scores_near_the_smallest_float_draw(idle_service, web):
+    id = store(idle_service.database, {"optimizers": {"sgd": {}}}, facts=LOSS).id
+    with idle_service.database.transaction(write=True) as db:
+        for settings, score in ((trials.c.setting < 7, 1e-305), (trials.c.setting >= 7, 1e-295)):
+            db.execute(trials.update().where(settings).values(validation=score))
+    assert web.get(f"/experiments/{id}/figures/landscape.png").content.startswith(b"\x89PNG")
 
 
 def test_a_figure_comes_as_pdf_and_png_and_is_drawn_once(idle_service, web):

@@ -138,7 +138,9 @@ class Panel:
 
         def places(name: str) -> list[float]:
             index = {key(value): i for i, value in enumerate(self._choices(name))}
-            return [index[key(s[name])] if index else number(s[name]) or 0 for s in settings]
+            if index:
+                return [index[key(setting[name])] for setting in settings]
+            return style.in_units(number(setting[name]) for setting in settings).tolist()
 
         return list(zip(*map(places, names), strict=True))
 

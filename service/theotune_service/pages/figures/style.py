@@ -23,7 +23,7 @@ INK, MUTED, FAINT = "#1c2430", "#5f6b7a", "#e4e8ed"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#8c8c8c")
 DASHES = ("-", "--", "-.", ":")
 _LABEL_CHARACTERS = 28
-_DRAWABLE = 1e100  # matplotlib's axes overflow near the largest floats
+_DRAWABLE = 1e100  # matplotlib's axes fail near the largest and the smallest floats
 
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # users' names may hold dollar signs
@@ -93,7 +93,8 @@ def short(text: str) -> str:
 
 def in_units(scores: Iterable[float | None], metric: str | None = None) -> np.ndarray:
     """Scores as they are printed, with NaN, which draws nothing, for those that are missing."""
-    values = np.clip(np.array(list(scores), dtype=float), -_DRAWABLE, _DRAWABLE)
+    values = np.array(list(scores), dtype=float)
+    values = np.sign(values) * np.clip(np.abs(values), 1 / _DRAWABLE, _DRAWABLE)
     return 100 * values if notation.in_percent(metric) else values
 
 
