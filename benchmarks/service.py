@@ -105,9 +105,7 @@ def scale():
                 time.sleep(0.2)
             finish(client, id)
             results.append((1000 * (time.perf_counter() - began) / count, memory / 2**20))
-            print(
-                f"{count:,} trials: {results[-1][0]:.1f} ms each, MLflow included; job {results[-1][1]:.0f} MiB"
-            )
+            print(f"{count:,} trials: {results[-1][0]:.1f} ms each with MLflow; job {results[-1][1]:.0f} MiB")
     print(
         "5,000 against 500: time per trial {:.2f}×, memory {:.2f}×".format(
             *(b / a for a, b in zip(*results, strict=True))

@@ -24,7 +24,7 @@ def see_through(begin: Callable[[Client], Json], show: Callable[[Json], None]) -
                 return
             except ServiceError as error:
                 # Another command's service stops with that command. We then carry on with our own.
-                if not error.temporary or ours or os.environ.get("THEOTUNE_URL"):
+                if error.status is not None or id is None or ours or os.environ.get("THEOTUNE_URL"):
                     raise
                 time.sleep(0.5)
 

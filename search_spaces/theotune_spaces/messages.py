@@ -99,7 +99,6 @@ class Login(BaseModel):
 
 
 class Assignment(BaseModel):
-    experiment: str
     spec: Spec
     code: str | None
     """The id of the uploaded code."""
@@ -110,6 +109,8 @@ class Report(BaseModel):
 
     updates: list[TrialUpdate] = []
     wanted_slots: int | None = None
+    unplaced: bool = False
+    """Whether Ray has long been unable to start any of its workers."""
     ending: Literal["succeeded", "failed"] | None = None
     error: str | None = None
 

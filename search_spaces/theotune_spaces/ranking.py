@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import TypeVar
 
 from theotune_spaces.messages import FINISHED, Direction, TrialRecord
@@ -24,8 +23,8 @@ def standing(seeds: Sequence[TrialRecord], direction: Direction) -> tuple[float,
     if not done:
         return 1.0, math.inf, math.inf
     # Rounded so that the order of summing cannot break a tie that the loss should decide.
-    score = float(f"{fmean(badness(trial.validation, direction) for trial in done):.12g}")
-    loss = fmean(badness(trial.validation_loss, "minimize") for trial in done)
+    score = float(f"{sum(badness(trial.validation, direction) / len(done) for trial in done):.12g}")
+    loss = sum(badness(trial.validation_loss, "minimize") / len(done) for trial in done)
     return 1 - len(done) / len(seeds), score, loss
 
 

@@ -36,7 +36,8 @@ class Context:
         if experiment.mlflow_experiment_id is None:
             return None
         runs = f"/mlflow/#/experiments/{experiment.mlflow_experiment_id}/runs"
-        return f"{runs}/{run_id}" if run_id else runs
+        page = f"{runs}/{run_id}" if run_id else runs
+        return f"{page}?workflowType=machine_learning"  # or MLflow opens in its mode for traces
 
 
 async def _context(request: Request) -> Context:

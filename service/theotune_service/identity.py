@@ -11,6 +11,8 @@ from theotune_spaces.messages import TaskFacts, TrialIdentity
 from theotune_spaces.optimizers import OPTIMIZERS, split_setting
 from theotune_spaces.spec import Training, is_own
 
+MIXED_SOFTWARE = "mixed"
+
 
 def trial_id(experiment_id: str, trial: TrialIdentity) -> str:
     """The same for every attempt, so a job that starts again finds its trials instead of doubling them."""
@@ -35,7 +37,7 @@ def reuse_key(experiment: Experiment, uploaded: set[str], trial: TrialIdentity) 
     spec, facts = experiment.spec, experiment.facts
     use = spec.optimizers[trial.optimizer].use
     code = [_version(name, experiment, uploaded) for name in (spec.task.name, use)]
-    if facts is None or None in code:
+    if facts is None or facts.software == MIXED_SOFTWARE or None in code:
         return None
     own, training = split_setting(use, trial.params, spec.task)
     known = OPTIMIZERS.get(use)

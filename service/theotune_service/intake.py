@@ -21,6 +21,10 @@ def record_facts(db: Connection, files: Files, experiment: Experiment, facts: Ta
                 f"({getattr(facts, name)} against {getattr(experiment.facts, name)}). "
                 "Make it the same on every node, then resume."
             )
+    if experiment.facts and experiment.facts.software != facts.software:
+        # Upgraded in mid-search, or nodes differ: from now on nobody can say what trained a trial.
+        facts.software = identity.MIXED_SOFTWARE
+        trials.bar_from_reuse(db, experiment.id)
     key = identity.comparison_key(experiment, facts, _uploaded(files, experiment))
     experiments.change(db, experiment.id, facts=facts.model_dump(), comparison=key)
     experiments.recount(db, experiment.id)

@@ -38,6 +38,7 @@ class Experiment(BaseModel):
     mirrored: bool = Field(description="Whether MLflow has all of it so far.")
     mlflow_experiment_id: str | None
     created_at: datetime
+    queued_at: datetime | None = Field(None, description="When it last went back into the queue.")
     started_at: datetime | None
     finished_at: datetime | None
 

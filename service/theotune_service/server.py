@@ -92,18 +92,19 @@ def _start_mirror(stack: ExitStack, service: "Context") -> "MlflowClientSource":
 def _start_dispatcher(stack: ExitStack, service: "Context", head: RayHead | None, worker_url: str) -> None:
     from theotune_service.queue.cluster import Cluster
     from theotune_service.queue.dispatcher import Dispatcher
+    from theotune_service.queue.supervisor import Supervisor
 
     settings = service.settings
     service.files.drop_incoming()
     service.cluster = Cluster(
         *((head.address, head.token) if head else (settings.ray_address or "", settings.ray_token))
     )
-    dispatcher = Dispatcher(service, service.cluster, worker_url)
+    supervisor = Supervisor(service, service.cluster, worker_url)
     if head:
-        dispatcher.forget_jobs()
-        stack.callback(dispatcher.forget_jobs)
-        _start_thread(stack, lambda stop: _keep_alive(head, dispatcher.give_up, stop))
-    _start_thread(stack, dispatcher.run, wake=service.queue_changed)
+        supervisor.forget_jobs()
+        stack.callback(supervisor.forget_jobs)
+        _start_thread(stack, lambda stop: _keep_alive(head, supervisor.give_up, stop))
+    _start_thread(stack, Dispatcher(service, service.cluster, supervisor).run, wake=service.queue_changed)
 
 
 def _keep_alive(head: RayHead, give_up: Callable[[str], None], stop: threading.Event) -> None:

@@ -43,6 +43,11 @@ class Settings:
         return self.home / "mlflow"
 
     @property
+    def mlflow_artifacts(self) -> Path:
+        """In our own store, a folder in here for each experiment."""
+        return self.mlflow_folder / "artifacts"
+
+    @property
     def mlflow_store(self) -> str:
         return self.mlflow_uri or sqlite_url(self.mlflow_folder / "mlflow.db")
 

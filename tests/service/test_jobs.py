@@ -47,10 +47,10 @@ def test_other_data_on_a_later_worker_is_refused(service, api):
     assert "data differs" in reply.json()["detail"]
 
 
-def test_only_the_newest_checkpoint_is_kept_and_none_after_the_end(service, api, tmp_path):
+def test_only_the_latest_checkpoint_is_kept_and_none_after_the_end(service, api, tmp_path):
     job = Job(service, api)
     trial = job.declare()[0]
-    for epoch in (1, 2, 1):
+    for epoch in (3, 1, 2):  # a pack that starts afresh saves earlier epochs again
         job.call(
             "PUT", f"/trials/{trial['id']}/checkpoints/{epoch}", content=f"at {epoch}"
         ).raise_for_status()
@@ -118,3 +118,12 @@ def test_what_makes_a_different_trial(service, api, change, reused):
 def test_code_that_was_not_uploaded_is_never_reused(service, api):
     finish_one(Job(service, api, OWN))
     assert Job(service, api, OWN).declare()[0]["state"] == "queued"
+
+
+def test_a_trial_that_ends_after_an_upgrade_is_reused_by_neither_version(service, api):
+    job = Job(service, api)
+    trial = job.declare()[0]
+    job.call("PUT", "/facts", json=FACTS | {"software": "code-2"}).raise_for_status()
+    job.report(progress(trial, [0.5, 0.6, 0.7]), ending="succeeded")
+    for software in ("code-1", "code-2"):
+        assert Job(service, api, facts={"software": software}).declare()[0]["state"] == "queued"

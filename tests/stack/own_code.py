@@ -11,6 +11,7 @@ from torch import nn
 from theotune import Task
 
 CLASSES = 2
+HELD = weakref.WeakSet()
 
 inputs = torch.randn(200, 4)
 targets = inputs[:, :CLASSES].argmax(1)
@@ -63,13 +64,11 @@ class Fatal(torch.optim.SGD):
 class Hungry(torch.optim.SGD):
     """Runs out of memory when a worker holds more than two of it."""
 
-    held = weakref.WeakSet()
-
     def __init__(self, params, lr):
         super().__init__(params, lr)
-        self.held.add(self)
+        HELD.add(self)
 
     def step(self):
-        if len(self.held) > 2:
+        if len(HELD) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         super().step()

@@ -73,8 +73,8 @@ INSIDE = """
 import sys, pathlib, httpx, psutil
 from tests.stack.running import Stack
 with Stack(pathlib.Path(sys.argv[1])) as stack:
-    id = stack.finish({"task": {"name": "digits", "epochs": 1}, "optimizers": {"adabelief": {"lr": 0.01}}})["id"]
-    stack.mlflow_runs(id)
+    spec = {"task": {"name": "digits", "epochs": 1}, "optimizers": {"adabelief": {"lr": 0.01}}}
+    stack.mlflow_runs(stack.finish(spec)["id"])
     page = httpx.get(stack.url + "/mlflow/", headers={"Authorization": "Bearer " + stack.token}, timeout=150)
     assert "MLflow" in page.text
     print(*{found.laddr.ip for found in psutil.net_connections() if found.status == "LISTEN"})

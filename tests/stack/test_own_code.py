@@ -48,6 +48,7 @@ def test_the_users_code_prints_to_the_log_and_sees_no_credential(stack, code):
     assert f"'HOME': '{Path.home()}'" in log
     assert stack.token not in log
     assert "THEOTUNE_DATABASE_URL" not in log
+    assert "'RAY_AUTH_TOKEN'" not in log
     assert stack.client.leaderboard(experiment["id"])["metric"] == "acc@1"
     assert len(stack.mlflow_runs(experiment["id"])[1]) == 2
 

@@ -19,7 +19,7 @@ def under_way(client, id):
 def test_short_experiments_pass_a_long_one_by_priority_and_a_pause_loses_nothing(stack, code, gate):
     client = stack.client
     long = client.submit(gated(gate), code=code)["id"]
-    assert under_way(client, long)["slots"] == 2
+    until(lambda: client.experiment(long)["progress"]["states"].get("running") == 4)  # on both slots
 
     # The first takes a slot from the long one. The other two then queue for it.
     blocker = client.submit(gated(gate), code=code)["id"]

@@ -1,6 +1,7 @@
 """Submitting experiments, following them, and stopping them."""
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -159,6 +160,9 @@ def delete(service: Service, experiment: Found) -> None:
         if experiment.code and not experiments.uses_code(db, experiment.code):
             service.files.code(experiment.code).unlink(missing_ok=True)
     service.files.drop_experiment(experiment.id)
+    shutil.rmtree(
+        service.settings.mlflow_artifacts / experiment.id, ignore_errors=True
+    )  # MLflow would keep them
 
 
 def _move(service: Context, id: str, state: ExperimentState) -> Experiment:

@@ -87,7 +87,7 @@ async def assignment(job: Calling, wait: bool) -> Assignment | None:
 
     def read() -> Assignment:
         with job.transaction() as (_, experiment):
-            return Assignment(experiment=experiment.id, spec=experiment.spec, code=experiment.code)
+            return Assignment(spec=experiment.spec, code=experiment.code)
 
     deadline = time.monotonic() + 2 * wait
     while job.attempt.experiment_id is None and time.monotonic() < deadline:
@@ -123,11 +123,11 @@ def declare(job: Calling, body: Message) -> list[Trial]:
 def report(job: Calling, body: Message) -> Orders:
     service, news = job.service, Report.model_validate_json(body)
     service.last_heard[job.attempt.id] = time.monotonic()
-    demand_changed = news.wanted_slots != job.attempt.wanted_slots
+    demand_changed = (news.wanted_slots, news.unplaced) != (job.attempt.wanted_slots, job.attempt.unplaced)
     if job.attempt.experiment_id and (news.updates or news.ending or demand_changed):
         with job.transaction(write=True) as (db, experiment):
             finished = intake.record_updates(db, experiment, news.updates)
-            attempts.change(db, job.attempt.id, wanted_slots=news.wanted_slots)
+            attempts.change(db, job.attempt.id, wanted_slots=news.wanted_slots, unplaced=news.unplaced)
             if news.ending:
                 experiments.move(db, experiment.id, news.ending, news.error)
         for trial in finished:
@@ -151,12 +151,12 @@ async def save_checkpoint(job: Calling, request: Request, id: str, epoch: int) -
 
     def keep(upload: Path) -> None:
         with job.trial(id, write=True) as (db, trial):
-            if trial.state in FINISHED or epoch < trial.checkpoint_epoch:
+            if trial.state in FINISHED:
                 return
             files.share(upload, files.checkpoint(trial, epoch))
             trials.change(db, id, checkpoint_epoch=epoch)
             experiments.change(db, trial.experiment_id, losses=0)
-        if epoch > trial.checkpoint_epoch:  # only now, when the database no longer points at the old one
+        if epoch != trial.checkpoint_epoch:  # only now, when the database no longer points at the old one
             files.checkpoint(trial, trial.checkpoint_epoch).unlink(missing_ok=True)
 
     await _receive(job, request, keep)

@@ -51,7 +51,7 @@ class MlflowUi(Child):
         return [
             *(sys.executable, "-P", "-m", "mlflow", "server", "--workers=1", "--static-prefix=/mlflow"),
             f"--backend-store-uri={self._settings.mlflow_store}",
-            f"--default-artifact-root={(self._settings.mlflow_folder / 'artifacts').as_uri()}",
+            f"--default-artifact-root={self._settings.mlflow_artifacts.as_uri()}",
             "--no-serve-artifacts",
             f"--uvicorn-opts=--uds {scratch / 'mlflow.sock'} --no-access-log",
         ], environment

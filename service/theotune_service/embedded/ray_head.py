@@ -31,6 +31,7 @@ class RayHead(Child):
     def _command(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
         # This file in HOME is the only thing that keeps Ray from probing cloud metadata addresses.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        (scratch / "token").write_text(self.token)
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
         environment |= QUIET | {
             "HOME": str(scratch),
@@ -39,7 +40,7 @@ class RayHead(Child):
             "THEOTUNE_DATA": str(folders.data()),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": self.token,
+            "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),  # not by value: code may print its environment
             "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
         }
         options = {

@@ -69,7 +69,7 @@ class Mirror:
 
         service = self._service
         if experiment.id not in self._runs:
-            artifacts = None if service.settings.mlflow_uri else service.settings.mlflow_folder / "artifacts"
+            artifacts = None if service.settings.mlflow_uri else service.settings.mlflow_artifacts
             self._runs[experiment.id] = Runs(client, experiment, artifacts)
             self._change(experiment, mlflow_experiment_id=self._runs[experiment.id].experiment_id)
         runs, after = self._runs[experiment.id], 0
@@ -86,7 +86,10 @@ class Mirror:
             after = batch[-1].number
         ended = experiment.state in ENDED
         if experiment.started_at:
-            runs.write_state(experiment, service.standings.of_experiment(experiment) if ended else None)
+            board = service.standings.of_experiment(experiment) if ended else None
+            for label in experiment.spec.optimizers:
+                with self._unless_deleted_in_mlflow():
+                    runs.write_optimizer(experiment, label, board)
         if ended:
             del self._runs[experiment.id]
 

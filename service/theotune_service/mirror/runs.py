@@ -87,25 +87,17 @@ class Runs:
         self._set_status(run, trial.state)
         return run
 
-    def write_state(self, experiment: Experiment, board: Leaderboard | None) -> None:
-        """Gives the parent runs the experiment's state and, once it has ended, its leaderboard."""
-        for label in experiment.spec.optimizers:
-            run = self._parent(label)
-            if board:
-                self._client.log_text(run, experiment.spec.model_dump_json(indent=2), "spec.json")
-                self._client.log_text(run, board.model_dump_json(indent=2), "leaderboard.json")
-                scores = [
-                    self._metric(name, value, experiment.revision)
-                    for row in board.rows
-                    if row.optimizer == label
-                    for name, value in (
-                        ("validation_mean", row.validation.mean),
-                        ("test_mean", row.test.mean),
-                    )
-                    if value is not None
-                ]
-                self._client.log_batch(run, scores)
-            self._set_status(run, experiment.state)
+    def write_optimizer(self, experiment: Experiment, label: str, board: Leaderboard | None) -> None:
+        """Gives a parent run the experiment's state and, once it has ended, its leaderboard."""
+        run = self._parent(label)
+        if board:
+            self._client.log_text(run, experiment.spec.model_dump_json(indent=2), "spec.json")
+            self._client.log_text(run, board.model_dump_json(indent=2), "leaderboard.json")
+            row = next(row for row in board.rows if row.optimizer == label)
+            means = {"validation_mean": row.validation.mean, "test_mean": row.test.mean}
+            step = experiment.revision  # a failed experiment may be resumed, and end again
+            self._client.log_batch(run, [self._metric(n, v, step) for n, v in means.items() if v is not None])
+        self._set_status(run, experiment.state)
 
     def _parent(self, label: str) -> str:
         return self._run(f"optimizer:{label}", label, {})

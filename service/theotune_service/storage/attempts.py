@@ -22,6 +22,7 @@ class Attempt(BaseModel):
     gpus: float
     slots: int
     wanted_slots: int | None = None
+    unplaced: bool = False
     leave: bool = False
 
 

@@ -126,6 +126,7 @@ def move(db: Connection, id: str, state: ExperimentState, error: str | None = No
         error=error,
         slots=0,
         waiting_for="its turn" if state == "queued" else None,
+        queued_at=now() if state == "queued" else experiment.queued_at,
         started_at=experiment.started_at or (now() if state == "running" else None),
         finished_at=now() if state in ENDED else None,
     )

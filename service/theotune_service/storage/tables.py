@@ -70,6 +70,7 @@ experiments = Table(
     Column("mirrored_revision", Integer, nullable=False, default=0),
     Column("mlflow_experiment_id", Text),
     Column("created_at", Moment, nullable=False, default=now),
+    Column("queued_at", Moment),
     Column("started_at", Moment),
     Column("finished_at", Moment),
     UniqueConstraint("owner", "idempotency_key", name="uq_experiments_idempotency"),
@@ -132,6 +133,7 @@ attempts = Table(
     Column("gpus", Double, nullable=False),
     Column("slots", Integer, nullable=False),
     Column("wanted_slots", Integer),
+    Column("unplaced", Boolean, nullable=False, default=False),
     Column("leave", Boolean, nullable=False, default=False),
 )
 

@@ -113,6 +113,11 @@ def apply(db: Connection, experiment_id: str, updates: list[TrialUpdate]) -> lis
     return accepted
 
 
+def bar_from_reuse(db: Connection, experiment_id: str) -> None:
+    unfinished = (trials.c.experiment_id == experiment_id) & trials.c.state.not_in(FINISHED)
+    db.execute(update(trials).where(unfinished).values(reuse_key=None))
+
+
 def change(db: Connection, id: str, **values: Any) -> None:
     db.execute(update(trials).where(trials.c.id == id).values(changes=trials.c.changes + 1, **values))
 

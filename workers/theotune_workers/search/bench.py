@@ -10,7 +10,7 @@ from functools import cached_property
 import tenacity
 import torch
 
-from theotune_spaces.messages import TaskFacts, TrialRecord
+from theotune_spaces.messages import TaskFacts, TrialIdentity
 from theotune_spaces.spec import Spec
 from theotune_workers.search import user_code
 from theotune_workers.search.errands import Answer, Errand
@@ -68,7 +68,21 @@ class Bench:
 
     def _train(self, errand: Errand) -> Iterator[Answer]:
         spec, workload, _ = self._loaded
-        pack = Pack(spec, workload, self._device, errand.trials, self._checkpoints(errand.trials))
+        resumed = [trial for trial in errand.trials if trial.checkpoint_epoch]
+        found = {trial.id: saved for trial in resumed if (saved := self._link.checkpoint(trial))}
+        if missing := [trial for trial in resumed if trial.id not in found]:
+            # A worker saved a later one and was lost before it could say so, or the file is gone and the
+            # trial starts afresh, to the same result. Either way the pack must be formed anew.
+            stored = zip(
+                missing, self._link.declare([TrialIdentity(**vars(t)) for t in missing]), strict=True
+            )
+            epochs = {
+                t.id: now.checkpoint_epoch * (now.checkpoint_epoch != t.checkpoint_epoch) for t, now in stored
+            }
+            yield Answer(checkpoints=epochs)
+            return
+        pack = Pack(spec, workload, self._device, errand.trials, found)
+        del found
         answer_at, saved_at = 0.0, time.monotonic()
         while pack.live and pack.epoch < errand.until:
             pack.train_epoch()
@@ -89,15 +103,6 @@ class Bench:
             orders = self._link.orders()
             return orders.leave or lane >= orders.slots
         return False
-
-    def _checkpoints(self, trials: list[TrialRecord]) -> dict[str, bytes]:
-        """The pack's checkpoints, or none if one is missing: starting afresh gives the same result."""
-        found = {}
-        for trial in trials:
-            if not trial.checkpoint_epoch or (checkpoint := self._link.checkpoint(trial)) is None:
-                return {}
-            found[trial.id] = checkpoint
-        return found
 
     def _save_checkpoints(self, pack: Pack) -> dict[str, int]:
         """Training never waits for a checkpoint: one that is not saved only means more to repeat."""

@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import tempfile
+import time
 from typing import Any
 
 import ray
@@ -17,6 +18,7 @@ from theotune_workers.search.reporter import Reporter
 from theotune_workers.search.searcher import PackSearcher
 from theotune_workers.search.worker import Worker
 
+_PLACING_SECONDS = 60
 _TUNE = {
     # The service keeps all results and state, so Tune need write nothing and warn of nothing.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -33,11 +35,17 @@ _TUNE = {
 
 
 class KeepWarm(FIFOScheduler):
-    """Keeps a worker for each idle slot. Between two rounds Tune would keep one, and start the rest anew."""
+    """Keeps a worker for each idle slot. Between two rounds Tune would keep one, and start the rest anew.
 
-    def __init__(self, searcher: PackSearcher, resources: tune.PlacementGroupFactory) -> None:
+    It also notices when Ray starts no worker at all, so that the experiment does not wait in silence.
+    """
+
+    def __init__(
+        self, searcher: PackSearcher, reporter: Reporter, resources: tune.PlacementGroupFactory
+    ) -> None:
         super().__init__()
-        self._searcher, self._resources = searcher, resources
+        self._searcher, self._reporter, self._resources = searcher, reporter, resources
+        self._placed_at: float | None = None
         self._kept = 0
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
@@ -45,9 +53,14 @@ class KeepWarm(FIFOScheduler):
         self._cache = tune_controller._tune_controller._actor_cache
         self._cache._may_keep_one = False  # or a spare worker would sit on a slot that was given away
         self._keep(self._searcher.idle_slots)
+        states = {trial.status for trial in tune_controller.get_live_trials()}
+        if states != {Trial.PENDING} or self._placed_at is None:
+            self._placed_at = time.monotonic()
+        self._reporter.unplaced = time.monotonic() - self._placed_at > _PLACING_SECONDS
         return super().choose_trial_to_run(tune_controller)
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        self._placed_at = None  # the wait for an assignment or a round, which may follow, does not count
         self._keep(self._searcher.idle_slots + 1)  # the searcher has not yet heard that this one is idle
 
     def _keep(self, workers: int) -> None:
@@ -73,7 +86,7 @@ def main(url: str, code: str, cpus: str, gpus: str) -> None:
             worker,
             resources_per_trial=resources,
             search_alg=searcher,
-            scheduler=KeepWarm(searcher, resources),
+            scheduler=KeepWarm(searcher, reporter, resources),
             num_samples=-1,
             reuse_actors=True,
             raise_on_failed_trial=False,

@@ -18,6 +18,7 @@ from theotune_spaces.messages import (
     TrialRecord,
 )
 
+_MAX_FAILURES = 20
 _ASSIGNMENT = TypeAdapter[Assignment | None](Assignment | None)
 _WANTED = TypeAdapter(list[TrialIdentity])
 _RECORDS = TypeAdapter(list[TrialRecord])
@@ -35,8 +36,15 @@ class Refused(Exception):
     """The service will never take the call."""
 
 
+def _say_why(retry: tenacity.RetryCallState) -> None:
+    if retry.attempt_number % 100 == 5 and retry.outcome:
+        print(f"Waiting for the service at {retry.args[0].url}: {retry.outcome.exception()}", file=sys.stderr)
+
+
 _patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(Away), wait=tenacity.wait_exponential(0.2, max=3)
+    retry=tenacity.retry_if_exception_type(Away),
+    wait=tenacity.wait_exponential(0.2, max=3),
+    before_sleep=_say_why,
 )
 
 
@@ -45,6 +53,7 @@ class Link:
 
     def __init__(self, url: str, credential: str) -> None:
         self.url, self.credential = url, credential
+        self._failures = 0
         self._http = httpx.Client(
             base_url=f"{url}/job",
             headers={"Authorization": f"Bearer {credential}"},
@@ -104,10 +113,12 @@ class Link:
             os._exit(0)
         if reply.status_code == 507:
             raise DiskFull
-        if reply.status_code in (502, 503, 504):
+        # A service that is being restarted answers its open requests with 500; only a run of them is a bug.
+        self._failures = self._failures + 1 if reply.status_code == 500 else 0
+        if self._failures > _MAX_FAILURES:
+            raise RuntimeError(f"The service keeps failing on {method} {path}. Its log says why.")
+        if reply.is_server_error:
             raise Away(reply.text)
-        if reply.status_code == 500:
-            raise RuntimeError(f"The service failed on {method} {path}.")
         if reply.is_error and not (optional and reply.status_code == 404):
             raise Refused(reply.json()["detail"])
         return reply

@@ -6,7 +6,7 @@ It has no code for resuming: a new job walks the same steps, and finds the finis
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import mean
 
 from theotune_spaces.messages import FINISHED, Phase, TaskFacts, TrialIdentity, TrialRecord, TrialUpdate
 from theotune_spaces.plan import confirm_seeds, search_seeds
@@ -35,6 +35,8 @@ class Procedure:
     declare: Callable[[list[TrialIdentity]], list[TrialRecord]]
     """Gives the stored record of each trial, making or reusing the new ones."""
     report: Callable[[list[TrialUpdate]], None]
+    error: str | None = None
+    """Set when the search has ended with errors and no result."""
 
     def stages(self) -> Iterator[Stage]:
         studies = {label: Study(self.spec, label, self.facts.direction) for label in self.spec.optimizers}
@@ -45,6 +47,7 @@ class Procedure:
             for label, study in studies.items():
                 study.tell([_result(s, seeds) for s, seeds in trials.items() if s.optimizer == label])
             searched += [trial for seeds in trials.values() for trial in seeds]
+        self.error = _sole_error(searched)
         yield self._confirm(searched)
 
     def _search(self, studies: dict[str, Study], trials: dict[Setting, list[TrialRecord]]) -> Iterator[Stage]:
@@ -71,8 +74,8 @@ class Procedure:
         passed = set(survivors(study.optuna, rung, scores))
         stopped = set()
         for setting, trial in judged.items():
-            if trial.state == "completed" and rung not in trial.probes:
-                continue  # reused from a search that had no rung here; its result is free
+            if trial.state == "completed":
+                continue  # reused, so it has a result, which must then stand on as many seeds as its rivals'
             if setting.asked not in passed or (trial.state == "pruned" and max(trial.probes) <= rung):
                 stopped.add(setting)
                 if trial.state not in FINISHED:
@@ -108,6 +111,12 @@ class Procedure:
             trials[setting].append(record)
 
 
+def _sole_error(trials: list[TrialRecord]) -> str | None:
+    if any(trial.state == "completed" for trial in trials):
+        return None
+    return next((f"No trial completed. The first error:\n{t.error}" for t in trials if t.error), None)
+
+
 def _on_seed(trial: TrialRecord, seed: int, phase: Phase) -> TrialIdentity:
     return TrialIdentity(
         optimizer=trial.optimizer, setting=trial.setting, params=trial.params, seed=seed, phase=phase
@@ -119,4 +128,4 @@ def _result(setting: Setting, seeds: list[TrialRecord]) -> tuple[Setting, float 
     scores = [
         trial.validation for trial in seeds if trial.state == "completed" and trial.validation is not None
     ]
-    return setting, fmean(scores) if len(scores) == len(seeds) else None, seeds[0].state == "pruned"
+    return setting, mean(scores) if len(scores) == len(seeds) else None, seeds[0].state == "pruned"

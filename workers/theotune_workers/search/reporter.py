@@ -10,6 +10,7 @@ from theotune_spaces.messages import Orders, Report, TrialUpdate
 from theotune_workers.search.link import Away, Link
 
 _HEARTBEAT_SECONDS = 1
+_GATHER_SECONDS = 0.2  # so that many workers make larger reports, not more of them
 _BATCH = 500
 
 
@@ -23,6 +24,7 @@ class Reporter:
         self._sending = threading.Lock()
         self._news = threading.Event()
         self.wanted_slots: int | None = None
+        self.unplaced = False
         self.orders = Orders(slots=0)
         self.flush()
         threading.Thread(target=self._run, daemon=True).start()
@@ -51,6 +53,7 @@ class Reporter:
                 self._news.wait(_HEARTBEAT_SECONDS)
                 self._news.clear()
                 self.flush()
+                time.sleep(_GATHER_SECONDS)
         except Exception:  # training on unheard would be wasted; the service replaces a job that dies
             traceback.print_exc()
             os._exit(1)
@@ -60,7 +63,8 @@ class Reporter:
         with self._sending:
             with self._held_lock:
                 batch = list(self._held.values())[:_BATCH]
-            self.orders = self._link.report(Report(updates=batch, wanted_slots=self.wanted_slots))
+            report = Report(updates=batch, wanted_slots=self.wanted_slots, unplaced=self.unplaced)
+            self.orders = self._link.report(report)
             with self._held_lock:
                 for update in batch:
                     if self._held[update.id] is update:  # else it has grown meanwhile, and goes again whole

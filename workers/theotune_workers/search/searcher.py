@@ -52,6 +52,7 @@ class PackSearcher(Searcher):
         procedure = Procedure(assignment.spec, self._facts, self._link.declare, self._reporter.add)
         for self._stage in procedure.stages():
             yield self._packs(self._stage.trials, self._reporter.orders.slots)
+        self._end("failed" if procedure.error else "succeeded", procedure.error)
 
     def _packs(self, trials: list[TrialRecord], slots: int) -> list[Errand]:
         packs = form_packs(self._stage.unfinished(trials), self._pack_size, slots)
@@ -62,9 +63,7 @@ class PackSearcher(Searcher):
         if orders.leave and not self._live:
             self._end("left")
         while not (self.ending or self._waiting or self._live):
-            if (errands := next(self._rounds, None)) is None:
-                self._end("succeeded")
-            self._waiting.extend(errands or [])
+            self._waiting.extend(next(self._rounds, []))
         if self.ending:
             return Searcher.FINISHED
         orders = self._reporter.orders

@@ -4,15 +4,12 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ray import tune
 
 from theotune_workers.search.errands import Answer, Errand
 from theotune_workers.search.link import Link
-
-if TYPE_CHECKING:
-    pass
 
 
 class Worker(tune.Trainable):
@@ -22,7 +19,7 @@ class Worker(tune.Trainable):
             os.environ["HOME"] = home  # the embedded Ray runs with a HOME of its own
         from theotune_workers.search.bench import Bench  # here, so that the job itself never loads torch
 
-        self._bench: Bench = Bench(Link(url, credential), cpus, gpus)
+        self._bench = Bench(Link(url, credential), cpus, gpus)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
