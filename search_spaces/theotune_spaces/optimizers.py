@@ -10,7 +10,6 @@ _ADAM: Params = {"lr": 1e-3, "eps": 1e-8, "beta1": 0.9, "beta2": 0.999}
 _ADAM_RATES = [3e-2, 1e-2, 3e-3, 1e-3, 3e-4]
 _ADAM_SPACE = {"lr": _ADAM_RATES, "eps": [1e-8, 1e-5, 1e-3]}
 _PLAIN_RATES = [30, 10, 5, 3, 2, 1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.03, 0.01, 0.003, 0.001]
-_LANGEVIN_SPACE = {"lr": [1, 0.5, 0.1, 0.05, 0.01], "beta": [1e12, 1e10, 1e8]}
 _DECOUPLED_DECAY = 1e-2  # the 5e-4 that suits a decay added to the gradient does next to nothing here
 
 
@@ -89,9 +88,12 @@ OPTIMIZERS = {
         {"lr": [0.3, 0.1, 0.03, 0.01, 0.003], "eps": [1e-10, 1e-5, 1e-2]},
     ),
     "radam": Optimizer("RAdam", "torch.optim:RAdam", _ADAM, _ADAM_SPACE),
-    "sgld": Optimizer("SGLD", f"{_OURS}.langevin:SGLD", {"lr": 0.1, "beta": 1e12}, _LANGEVIN_SPACE),
+    "sgld": Optimizer("SGLD", f"{_OURS}.langevin:SGLD", {"lr": 0.1, "beta": 1e12}, {"lr": _PLAIN_RATES}),
     "tusla": Optimizer(
-        "TUSLA", f"{_OURS}.langevin:TUSLA", {"lr": 0.1, "beta": 1e12, "eta": 0.0, "r": 0.5}, _LANGEVIN_SPACE
+        "TUSLA",
+        f"{_OURS}.langevin:TUSLA",
+        {"lr": 0.1, "beta": 1e12, "eta": 0.0, "r": 0.5},
+        {"lr": _PLAIN_RATES},
     ),
 }
 

@@ -23,7 +23,7 @@ _NETWORKS = {
     "densenet121": ("DenseNet121", _CIFAR),
 }
 # Autocast runs cuDNN's LSTM in float16, where unscaled gradients underflow.
-_PTB = {"epochs": 750, "batch_size": 20, "weight_decay": 1.2e-6, "clip": 0.25, "precision": "float32"}
+_PTB = {"epochs": 750, "batch_size": 20, "weight_decay": 1.2e-6, "clip": 0.25}
 
 TASKS = {
     "digits": BuiltInTask(

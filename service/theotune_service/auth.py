@@ -52,7 +52,7 @@ def identify(request: Request, service: Service, bearer: Bearer) -> Token:
     return token
 
 
-def authorize(request: Request, token: Annotated[Token, Depends(identify)]) -> Token:
+async def authorize(request: Request, token: Annotated[Token, Depends(identify)]) -> Token:
     if request.method not in SAFE_METHODS:
         require_write(token)
     return token

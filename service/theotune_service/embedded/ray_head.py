@@ -58,7 +58,16 @@ class RayHead(Child):
         }
         if cpus := os.environ.get("THEOTUNE_CPUS"):
             options["num-cpus"] = cpus
-        start = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+        start = [
+            sys.executable,
+            "-P",
+            "-m",
+            "ray.scripts.scripts",
+            "start",
+            "--head",
+            "--block",
+            "--no-monitor",
+        ]
         return [*start, *(f"--{name}={value}" for name, value in options.items())], environment
 
 

@@ -69,7 +69,7 @@ class Bench:
     def _train(self, errand: Errand) -> Iterator[Answer]:
         spec, workload, _ = self._loaded
         resumed = [trial for trial in errand.trials if trial.checkpoint_epoch]
-        found = {trial.id: saved for trial in resumed if (saved := self._link.checkpoint(trial))}
+        found = {trial.id: content for trial in resumed if (content := self._link.checkpoint(trial))}
         if missing := [trial for trial in resumed if trial.id not in found]:
             # A worker saved a later one and was lost before it could say so, or the file is gone and the
             # trial starts afresh, to the same result. Either way the pack must be formed anew.

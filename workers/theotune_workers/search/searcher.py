@@ -58,7 +58,8 @@ class PackSearcher(Searcher):
         packs = form_packs(self._stage.unfinished(trials), self._pack_size, slots)
         return [Errand(kind="train", trials=pack, until=self._stage.until) for pack in packs]
 
-    def suggest(self, trial_id: str) -> dict[str, str] | str | None:
+    def suggest(self, trial_id: str) -> Any:
+        """A Tune trial's config; None to wait; or `Searcher.FINISHED`."""
         orders = self._reporter.orders
         if orders.leave and not self._live:
             self._end("left")

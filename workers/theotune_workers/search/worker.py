@@ -13,7 +13,7 @@ from theotune_workers.search.link import Link
 
 
 class Worker(tune.Trainable):
-    def setup(self, config: dict[str, Any], url: str, credential: str, cpus: int, gpus: float) -> None:
+    def setup(self, config: dict[str, Any], url: str, credential: str, cpus: int, gpus: float) -> None:  # type: ignore[override]
         logging.getLogger("ray.tune").setLevel(logging.ERROR)
         if home := os.environ.get("THEOTUNE_USER_HOME"):
             os.environ["HOME"] = home  # the embedded Ray runs with a HOME of its own

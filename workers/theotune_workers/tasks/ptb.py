@@ -35,6 +35,7 @@ class PennTreebank(Workload):
 
     metric = "perplexity"
     direction = "minimize"
+    recurrent = True
 
     def __init__(self, task: TaskSpec, device: torch.device) -> None:
         super().__init__(task, device)
