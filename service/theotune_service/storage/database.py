@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import Connection, Table, create_engine, event, make_url
+from pydantic_core import from_json
+from sqlalchemy import Connection, Executable, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
@@ -23,12 +24,13 @@ class Database:
         address = make_url(url)
         self._sqlite = address.get_backend_name() == "sqlite"
         self._writer = threading.Lock()  # waiting here is prompt; SQLite would poll
+        options = {"pool_size": 20, "json_deserializer": from_json}
         if self._sqlite:
-            self.engine = create_engine(address, connect_args={"timeout": 60}, max_overflow=-1, pool_size=20)
+            self.engine = create_engine(address, connect_args={"timeout": 60}, max_overflow=-1, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             self.engine = create_engine(
-                address, connect_args={"connect_timeout": 5}, pool_pre_ping=True, pool_size=20
+                address, connect_args={"connect_timeout": 5}, pool_pre_ping=True, **options
             )
 
     @contextmanager
@@ -55,6 +57,13 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
     connection.isolation_level = None  # `transaction` issues BEGIN itself
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+
+
+def fetch(db: Connection, query: Executable) -> list[dict[str, Any]]:
+    """Rows as plain dictionaries, which pydantic validates several times faster than SQLAlchemy's own."""
+    result = db.execute(query)
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
 def upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:

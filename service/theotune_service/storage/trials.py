@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from theotune_service.errors import NotFound
 from theotune_service.records import Trial
-from theotune_service.storage.database import in_batches, upsert
+from theotune_service.storage.database import fetch, in_batches, upsert
 from theotune_service.storage.tables import epochs, trials
 from theotune_spaces.messages import FINISHED, Epoch, Phase, TrialState, TrialUpdate
 
@@ -46,17 +46,17 @@ def page(
     for column, value in (("optimizer", optimizer), ("state", state), ("phase", phase)):
         if value is not None:
             query = query.where(trials.c[column] == value)
-    rows = db.execute(query.order_by(trials.c.number).limit(limit + 1)).all()
-    items = [Trial.model_validate(row._asdict()) for row in rows[:limit]]
-    return items, str(rows[limit - 1].number) if rows[limit:] else None
+    rows = fetch(db, query.order_by(trials.c.number).limit(limit + 1))
+    items = [Trial.model_validate(row) for row in rows[:limit]]
+    return items, str(rows[limit - 1]["number"]) if rows[limit:] else None
 
 
 def curves(db: Connection, trial_ids: Iterable[str]) -> dict[str, list[Epoch]]:
     found: dict[str, list[Epoch]] = {id: [] for id in trial_ids}
     for batch in in_batches(list(found)):
         query = select(epochs).where(epochs.c.trial_id.in_(batch)).order_by(epochs.c.trial_id, epochs.c.epoch)
-        for row in db.execute(query):
-            found[row.trial_id].append(Epoch.model_validate(row._asdict()))
+        for row in fetch(db, query):
+            found[row["trial_id"]].append(Epoch.model_validate(row))
     return found
 
 
@@ -123,4 +123,4 @@ def change(db: Connection, id: str, **values: Any) -> None:
 
 
 def _read(db: Connection, query: Any) -> list[Trial]:
-    return [Trial.model_validate(row._asdict()) for row in db.execute(query)]
+    return [Trial.model_validate(row) for row in fetch(db, query)]
