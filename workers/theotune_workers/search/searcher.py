@@ -86,6 +86,9 @@ class PackSearcher(Searcher):
             return
         if error or result is None:
             self._crashes += 1
+            if errand.trials:  # checkpoints that we never heard of may have replaced the ones that we know
+                for trial, stored in zip(errand.trials, self._link.declare(list(errand.trials)), strict=True):
+                    trial.checkpoint_epoch = stored.checkpoint_epoch
             if self._crashes >= MAX_CRASHES * self._reporter.orders.slots:
                 self._end("crashed")
             if self._crashes > self._reporter.orders.slots:  # more than one lost node explains: memory?
