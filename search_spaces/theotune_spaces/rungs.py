@@ -10,12 +10,13 @@ REDUCTION = 3
 _LAST_RUNG = 0.3  # of the epochs
 _AUTO_RUNGS = 3  # a fourth would judge a setting on a hundredth of its training
 _AUTO_EARLIEST = 2  # after one epoch a probe measures little but the speed of the start
+_AUTO_FINALISTS = 4  # probes tell good settings from bad ones, but not the best few from each other
 _AUTO_WORTHWHILE = 0.75  # of the unpruned cost: a smaller saving is not worth the risk
 
 
 def fewest_survivors(spec: Spec) -> int:
     """Pruning always leaves confirmation its candidates."""
-    return max(1, spec.confirm.top)
+    return max(spec.confirm.top, _AUTO_FINALISTS if spec.search.pruner == "auto" else 1)
 
 
 def rungs(spec: Spec, settings: int, cheap: bool = False) -> list[int]:

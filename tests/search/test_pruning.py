@@ -82,6 +82,11 @@ def test_a_probe_without_a_finite_score_is_pruned_and_pruning_goes_on(pruner):
     assert len(last) < 26 / 2
 
 
+def test_auto_narrows_a_default_space_to_five_and_then_four():
+    assert rungs(spec_for(epochs=200), 15) == [20, 60]
+    assert search(spec_for(), {n: n / 15 for n in range(15)}) == [[14, 13, 12, 11, 10], [14, 13, 12, 11]]
+
+
 def test_equal_scores_do_not_all_pass():
     assert len(search(spec_for("asha"), dict.fromkeys(range(15), 0.1))[0]) == 5
 
