@@ -24,7 +24,7 @@ _STAND_INS = {
 
 def run(*command, env=None, check=True):
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, input="")
-    assert not (check and result.returncode), f"{command} failed:\n{result.stdout}\n{result.stderr[-4000:]}"
+    assert not (check and result.returncode), f"{command} failed:\n{result.stdout}\n{result.stderr[-1500:]}"
     return result
 
 
