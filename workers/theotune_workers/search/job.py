@@ -29,6 +29,8 @@ _TUNE = {
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
     # The searcher itself holds to the service's slots.
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    # Or Tune would repeat the errand of a node that was shut down, from before its newest checkpoints.
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
