@@ -1,5 +1,6 @@
 """A small unpruned grid, and what must be true of it wherever and however it ran."""
 
+from collections import Counter
 from itertools import product
 
 from tests.containers.compose import until
@@ -10,7 +11,7 @@ _CURVES = ("train_loss", "validation", "validation_loss")
 GRID = {  # on two workers: two rounds of packs of four, and then two confirmation runs
     "name": "grid",
     "reuse": False,
-    "task": {"name": "digits", "epochs": 60},
+    "task": {"name": "digits", "epochs": 140},  # time enough to strike after a checkpoint
     "optimizers": {"theopoula": {"lr": RATES, "eps": EPSILONS}},
     "search": {"pruner": "none", "seeds": SEEDS},
     "confirm": {"top": 1, "seeds": 2},
@@ -27,9 +28,13 @@ def trials(stack, id):
 
 
 def finish(stack, id):
-    """Waits until the search has succeeded and MLflow has caught up."""
+    """Waits until the search has succeeded and MLflow has it. No trial may fall behind its checkpoint."""
+    safe_epochs = Counter()
 
     def ended():
+        for trial in trials(stack, id):
+            assert trial["epochs_done"] >= safe_epochs[trial["id"]], f"It began again: {trial}"
+            safe_epochs[trial["id"]] = min(trial["epochs_done"], trial["checkpoint_epoch"])
         experiment = stack.client.experiment(id)
         assert experiment["state"] != "failed", experiment["error"]
         return experiment["state"] == "succeeded" and experiment["mirrored"]

@@ -88,18 +88,20 @@ class TestOneMachine:
         search.assert_is_in(first)
 
 
-class TestTwoMachines:
-    @pytest.fixture(scope="class")
-    def restored(self, first, search):
-        network = json.loads(run("docker", "network", "inspect", f"{first.name}_cluster").stdout)[0]
-        first.compose("down", "--volumes", "--timeout=0")  # frees the CPUs, and a subnet that Docker chose
-        subnet = ipaddress.ip_network(network["IPAM"]["Config"][0]["Subnet"])
-        files = (*SEALED, "deploy/multi-node.yml", "tests/containers/one-address.yml")
-        with project(*files, SUBNET=str(subnet), THEOTUNE_HEAD=str(subnet[100])) as stack:
-            run("deploy/restore", search.backup, env=stack.env)
-            stack.up()
-            yield stack
+@pytest.fixture(scope="module")
+def restored(first, search):
+    """A head that other machines can join, filled from the backup. It ends the first stack."""
+    network = json.loads(run("docker", "network", "inspect", f"{first.name}_cluster").stdout)[0]
+    first.compose("down", "--volumes", "--timeout=0")  # frees the CPUs, and a subnet that Docker chose
+    subnet = ipaddress.ip_network(network["IPAM"]["Config"][0]["Subnet"])
+    files = (*SEALED, "deploy/multi-node.yml", "tests/containers/one-address.yml")
+    with project(*files, SUBNET=str(subnet), THEOTUNE_HEAD=str(subnet[100])) as stack:
+        run("deploy/restore", search.backup, env=stack.env)
+        stack.up()
+        yield stack
 
+
+class TestTwoMachines:
     def test_a_backup_restores_into_a_fresh_stack(self, restored, search):
         search.assert_is_in(restored)
 
@@ -123,13 +125,8 @@ class TestTwoMachines:
                 both = len({trial["node"] for trial in live}) == 2
                 return both and [t for t in live if t["node"] != joined and t["checkpoint_epoch"] > 1]
 
-            def taken_over():
-                trial = restored.client.request("GET", f"/trials/{left['id']}")
-                return trial["node"] == joined and trial
-
             left, *_ = until(saved_elsewhere, "both machines to train, and the first to save")
             restored.compose("stop", "--timeout=0", "worker")
-            # A worker reports its first epoch at once: had it started afresh, that would be epoch 1.
-            assert until(taken_over, "the joined worker to go on")["epochs_done"] > left["checkpoint_epoch"]
-            finish(restored, id)
+            finish(restored, id)  # fails if a trial begins again instead of resuming
+            assert restored.client.request("GET", f"/trials/{left['id']}")["node"] == joined
             assert results(restored, id) == search.results
