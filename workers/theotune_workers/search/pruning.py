@@ -96,7 +96,8 @@ def _sign(study: optuna.Study) -> int:
 def _score(trial: FrozenTrial, rung: int) -> float:
     """The probe's score, moved in its last digits by the setting, because Optuna lets all ties pass."""
     score = trial.intermediate_values[rung]
-    return score + math.ulp(score) * (_checksum(trial) % 2**20)
+    # The last digit of zero is a denormal, which a process that has trained flushes away.
+    return score + math.ulp(score or 1e-100) * (_checksum(trial) % 2**20)
 
 
 def _checksum(trial: FrozenTrial) -> int:
