@@ -7,6 +7,7 @@ from tests.stack.running import Stack
 from theotune_service.mirror.store import QUIET
 
 os.environ.update(QUIET)  # before any test imports MLflow
+os.environ["THEOTUNE_DATA_MIRROR"] = "no-downloads:"
 for name in (
     "THEOTUNE_URL",
     "THEOTUNE_TOKEN",

@@ -152,7 +152,7 @@ def watch(id: str, as_json: bool) -> None:
 def logs(id: str) -> None:
     """Print an experiment's log."""
     with _client() as client:
-        click.echo(display.inert(click.unstyle(client.logs(id))), nl=False)
+        click.echo(display.inert(client.logs(id)), nl=False)
 
 
 @cli.command()

@@ -46,6 +46,7 @@ class RayHead(Child):
         options = {
             "node-ip-address": "127.0.0.1",
             "port": self._port,
+            "include-dashboard": "true",  # or Ray would carry on without its Jobs API if that failed to start
             "dashboard-host": "127.0.0.1",
             "dashboard-port": self._dashboard_port,
             "ray-client-server-port": self._client_port,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import httpx
+from click import unstyle
 from pydantic import BaseModel
 
 from theotune_service.errors import Unavailable
@@ -53,7 +54,7 @@ class Cluster:
         """The end of what a job has printed, as far as Ray can still tell."""
         with suppress(Unavailable):
             if reply := self._call("GET", f"/api/jobs/{id}/logs"):
-                lines = reply["logs"][-_OUTPUT_CHARACTERS:].splitlines(keepends=True)
+                lines = unstyle(reply["logs"][-_OUTPUT_CHARACTERS:]).splitlines(keepends=True)
                 return "".join(line for line in lines if not _CHATTER.search(line))
         return ""
 
