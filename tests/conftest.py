@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -35,3 +36,10 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call():
+    """Training leaves its thread flushing denormal numbers to zero, and Hypothesis refuses to run so."""
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)

@@ -34,7 +34,7 @@ def shell(stack, tmp_path):
 def test_the_shell_examples_of_the_api_page(shell, tmp_path):
     printed = shell("bash", "-euo", "pipefail", "-c", "".join(blocks("docs/api.md", "sh")))
     assert '"tied_with_best":true' in printed
-    assert "<svg" in (tmp_path / "report.html").read_text()
+    assert "data:image/svg+xml" in (tmp_path / "report.html").read_text()
 
 
 def test_the_python_example_of_the_api_page(shell, tmp_path):
