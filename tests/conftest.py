@@ -8,6 +8,7 @@ from tests.stack.running import Stack
 from theotune_service.mirror.store import QUIET
 
 os.environ.update(QUIET)  # before any test imports MLflow
+os.environ["OMP_NUM_THREADS"] = "1"  # as on a worker; with more, rounding depends on the size of a pack
 os.environ["THEOTUNE_DATA_MIRROR"] = "no-downloads:"
 for name in (
     "THEOTUNE_URL",
@@ -40,6 +41,5 @@ def pytest_runtest_makereport():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call():
-    """Training leaves its thread flushing denormal numbers to zero, and Hypothesis refuses to run so."""
     if torch := sys.modules.get("torch"):
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(False)  # training leaves it on, and Hypothesis refuses to run so
