@@ -39,6 +39,9 @@ class RayHead(Child):
             "THEOTUNE_HOME": str(self._home),
             "THEOTUNE_DATA": str(folders.data()),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+            # Nobody reads Ray's own metrics and task events here, and they cost a little of every core.
+            "RAY_enable_metrics_collection": "0",
+            "RAY_task_events_report_interval_ms": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),  # not by value: code may print its environment
             "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),

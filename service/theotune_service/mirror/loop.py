@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _BATCH = 50
 _RETRY_SECONDS = 5
-_WORTH_A_RUN_SECONDS = 2  # a quicker trial is sent once, when it ends, for half the calls
 
 logger = logging.getLogger("theotune")
 
@@ -78,7 +77,7 @@ class Mirror:
                 batch = backlog.entries(db, experiment.id, after, _BATCH)
             if not batch:
                 break
-            for entry in filter(_worth_a_run, batch):
+            for entry in batch:
                 with self._unless_deleted_in_mlflow():
                     entry.trial.mlflow_run_id = runs.write_trial(entry, service.files.model(entry.trial))
             with service.database.transaction(write=True) as db:
@@ -107,15 +106,6 @@ class Mirror:
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST" and "'active' state" not in str(error):
                 raise
-
-
-def _worth_a_run(entry: backlog.Entry) -> bool:
-    trial = entry.trial
-    if trial.mlflow_run_id or entry.epochs:
-        return True
-    if trial.state == "running":
-        return trial.device_seconds >= _WORTH_A_RUN_SECONDS
-    return trial.state not in ("queued", "cancelled")
 
 
 def _first_line(error: Exception) -> str:

@@ -6,7 +6,16 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from theotune_service.records import Trial
 from theotune_service.storage.tables import epochs, mlflow_deletions, trials
-from theotune_spaces.messages import Epoch
+from theotune_spaces.messages import FINISHED, Epoch
+
+# A trial that never began gets no run, and a quick one is sent once, when it ends, for half the calls.
+_WORTH_A_RUN = (
+    trials.c.mlflow_run_id.is_not(None)
+    | trials.c.state.in_(FINISHED)
+    | (trials.c.checkpoint_epoch > 0)
+    | ((trials.c.state == "cancelled") & (trials.c.epochs_done > 0))
+    | ((trials.c.state == "running") & (trials.c.device_seconds >= 2))
+)
 
 
 @dataclass
@@ -25,7 +34,9 @@ def entries(db: Connection, experiment_id: str, after: int, limit: int) -> list[
     MLflow cannot take back a value, so a trial that may still be resumed gives only the epochs that a
     checkpoint holds: on a GPU, the later ones could come out differently the second time.
     """
-    changed = select(trials).where(trials.c.experiment_id == experiment_id, trials.c.changes > 0)
+    changed = select(trials).where(
+        trials.c.experiment_id == experiment_id, trials.c.changes > 0, _WORTH_A_RUN
+    )
     found = []
     for row in db.execute(changed.where(trials.c.number > after).order_by("number").limit(limit)).all():
         last = row.checkpoint_epoch if row.state in ("queued", "running") else row.epochs_done
