@@ -33,6 +33,8 @@ class Running:
 @contextmanager
 def serve(settings: Settings, listener: socket.socket, train: bool = True) -> Iterator[Running]:
     """The service on `listener`, in background threads. Only one at a time may `train` on a database."""
+    # Connections inherit this. Without it, each reply on a kept-alive one waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
     url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
     with ExitStack() as stack:
