@@ -1,5 +1,6 @@
 """Reading trials, their curves and their models."""
 
+import threading
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
@@ -15,6 +16,8 @@ from theotune_spaces.messages import Epoch, Phase, TrialState
 
 router = APIRouter(tags=["trials"])
 _BINARY = "application/octet-stream"
+# SQLite lets go of the GIL at every row, so threads that read pages side by side mostly pass it around.
+_one_page_at_a_time = threading.Lock()
 
 
 class TrialPage(BaseModel):
@@ -36,7 +39,7 @@ def list_trials(
     state: TrialState | None = None,
     phase: Phase | None = None,
 ) -> TrialPage:
-    with service.database.transaction() as db:
+    with _one_page_at_a_time, service.database.transaction() as db:
         items, cursor = trials.page(db, id, limit, after, optimizer, state, phase)
         if not items:
             experiments.get(db, id)  # an unknown experiment is an error, not an empty page
