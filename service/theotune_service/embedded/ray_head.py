@@ -24,7 +24,7 @@ class RayHead(Child):
     def __init__(self, home: Path) -> None:
         super().__init__(self._command, home / "logs" / "ray.log")
         self._home = home
-        self._dashboard_port, self._port, self._client_port = _free_ports(3)
+        self._dashboard_port, self._port = _free_ports(2)
         self.address = f"http://127.0.0.1:{self._dashboard_port}"
         self.token = secrets.token_hex(32)
 
@@ -42,6 +42,9 @@ class RayHead(Child):
             # Nobody reads Ray's own metrics and task events here, and they cost a little of every core.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
+            "REPORTER_UPDATE_INTERVAL_MS": "600000",
+            "METRICS_RECORD_INTERVAL_S": "600",
+            "RAY_prestart_worker_first_driver": "0",  # a process for each core, which no job would use
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),  # not by value: code may print its environment
             "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
@@ -52,7 +55,6 @@ class RayHead(Child):
             "include-dashboard": "true",  # or Ray would carry on without its Jobs API if that failed to start
             "dashboard-host": "127.0.0.1",
             "dashboard-port": self._dashboard_port,
-            "ray-client-server-port": self._client_port,
             # Zero picks a free port, so that two stacks can share a machine.
             "dashboard-agent-listen-port": 0,
             "min-worker-port": 0,
@@ -62,16 +64,8 @@ class RayHead(Child):
         }
         if cpus := os.environ.get("THEOTUNE_CPUS"):
             options["num-cpus"] = cpus
-        start = [
-            sys.executable,
-            "-P",
-            "-m",
-            "ray.scripts.scripts",
-            "start",
-            "--head",
-            "--block",
-            "--no-monitor",
-        ]
+        ray = [sys.executable, "-P", str(Path(__file__).with_name("ray_start.py"))]
+        start = [*ray, "start", "--head", "--block", "--no-monitor"]
         return [*start, *(f"--{name}={value}" for name, value in options.items())], environment
 
 

@@ -18,7 +18,7 @@ from theotune_service.storage.tables import now
 
 STANDBY_SLOTS = 4
 _TICK_SECONDS = 2.0
-_STARTING_TICK_SECONDS = 0.3
+_STARTING_TICK_SECONDS = 0.1
 _UNPLACED = "Ray to start its workers: what they need is in use by other work on the cluster"
 
 logger = logging.getLogger("theotune")
