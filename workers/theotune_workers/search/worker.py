@@ -1,15 +1,21 @@
 """A Ray Tune worker. It outlives its errands, so torch and the data are loaded once."""
 
+import gc
 import logging
 import os
 import socket
 from collections.abc import Iterator
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
 from theotune_workers.search.errands import Answer, Errand
 from theotune_workers.search.link import Link
+
+if TYPE_CHECKING:
+    from theotune_workers.search.bench import Bench
 
 
 class Worker(tune.Trainable):
@@ -17,13 +23,11 @@ class Worker(tune.Trainable):
         logging.getLogger("ray.tune").setLevel(logging.ERROR)
         if home := os.environ.get("THEOTUNE_USER_HOME"):
             os.environ["HOME"] = home  # the embedded Ray runs with a HOME of its own
-        from theotune_workers.search.bench import Bench  # here, so that the job itself never loads torch
-
-        self._bench = Bench(Link(url, credential), cpus, gpus)
+        self._link, self._cpus, self._gpus = Link(url, credential), cpus, gpus
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._answers: Iterator[Answer] = self._bench.run(Errand.model_validate_json(new_config["errand"]))
+        self._answers = self._run(Errand.model_validate_json(new_config["errand"]))
         return True
 
     def step(self) -> dict[str, Any]:
@@ -33,3 +37,25 @@ class Worker(tune.Trainable):
         if answer.done:
             self._answers = iter(())  # frees the pack's memory
         return {"done": answer.done, "answer": answer.model_dump_json()}
+
+    def _run(self, errand: Errand) -> Iterator[Answer]:
+        with nullcontext() if errand.kind == "train" else _loading():
+            yield from self._bench.run(errand)
+
+    @cached_property
+    def _bench(self) -> "Bench":
+        """Not made in `setup`: Tune ends a worker that is still there once another one is idle."""
+        from theotune_workers.search.bench import Bench  # here, so that the job itself never loads torch
+
+        return Bench(self._link, self._cpus, self._gpus)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Libraries make millions of lasting objects, which the garbage collector would walk again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
