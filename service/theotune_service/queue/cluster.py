@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from theotune_service.errors import Unavailable
 
-_OUTPUT_CHARACTERS = 1_000_000
+_OUTPUT_BYTES = 1_000_000
+_OUTPUT_LINES = 50_000
 _CHATTER = re.compile("Running entrypoint for job|Runtime env is setting up")
 
 
@@ -52,11 +53,16 @@ class Cluster:
 
     def output(self, id: str) -> str:
         """The end of what a job has printed, as far as Ray can still tell."""
-        with suppress(Unavailable):
-            if reply := self._call("GET", f"/api/jobs/{id}/logs"):
-                lines = unstyle(reply["logs"][-_OUTPUT_CHARACTERS:]).splitlines(keepends=True)
-                return "".join(line for line in lines if not _CHATTER.search(line))
-        return ""
+        end = b""
+        with suppress(Unavailable, httpx.HTTPError):
+            if node := (self._call("GET", f"/api/jobs/{id}") or {}).get("driver_node_id"):
+                # The Jobs API has a route for logs too, but it reads and sends the whole file.
+                file = {"node_id": node, "filename": f"job-driver-{id}.log", "lines": _OUTPUT_LINES}
+                with self._http.stream("GET", "/api/v0/logs/file", params=file) as reply:
+                    for chunk in reply.raise_for_status().iter_bytes(_OUTPUT_BYTES):
+                        end = (end + chunk)[-_OUTPUT_BYTES:]
+        lines = unstyle(end.decode(errors="replace")).splitlines()
+        return "".join(f"{line}\n" for line in lines if not _CHATTER.search(line))
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         try:
