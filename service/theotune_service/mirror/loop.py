@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from sqlalchemy import Connection
+
 from theotune_service.context import Context
-from theotune_service.mirror.store import open_store
+from theotune_service.mirror.store import open_store, sync
 from theotune_service.records import ENDED, Experiment
 from theotune_service.storage import backlog, experiments
 
@@ -60,7 +62,7 @@ class Mirror:
         for id in deleted:
             with self._unless_deleted_in_mlflow():
                 client.delete_experiment(id)
-            with self._service.database.transaction(write=True) as db:
+            with self._noting() as db:
                 backlog.clear_deletion(db, id)
 
     def _mirror(self, client: "MlflowClient", experiment: Experiment, stop: threading.Event) -> None:
@@ -80,7 +82,7 @@ class Mirror:
             for entry in batch:
                 with self._unless_deleted_in_mlflow():
                     entry.trial.mlflow_run_id = runs.write_trial(entry, service.files.model(entry.trial))
-            with service.database.transaction(write=True) as db:
+            with self._noting() as db:
                 backlog.clear(db, batch)
             after = batch[-1].number
         ended = experiment.state in ENDED
@@ -93,8 +95,13 @@ class Mirror:
             del self._runs[experiment.id]
 
     def _change(self, experiment: Experiment, **values: object) -> None:
-        with self._service.database.transaction(write=True) as db:
+        with self._noting() as db:
             experiments.change(db, experiment.id, **values)
+
+    def _noting(self) -> AbstractContextManager[Connection]:
+        """A transaction to note what MLflow has taken, once that is safely stored."""
+        sync(self._service.settings)
+        return self._service.database.transaction(write=True)
 
     @contextmanager
     def _unless_deleted_in_mlflow(self) -> Iterator[None]:

@@ -54,11 +54,15 @@ class Runs:
         """Brings a trial's run up to date, and returns its id."""
         trial = entry.trial
         setting = " ".join(f"{name}={value}" for name, value in trial.params.items())
-        tags = {"mlflow.parentRunId": self._parent(trial.optimizer), "theotune.phase": trial.phase}
+        notes = {"theotune.state": trial.state, "theotune.reused_from": trial.reused_from}
+        news = {name: value for name, value in notes.items() if value}
+        tags = {"mlflow.parentRunId": self._parent(trial.optimizer), "theotune.phase": trial.phase} | news
+        if trial.id not in self._ids:
+            news = {}  # they come with the new run, which spares MLflow a transaction
         run = self._run(trial.id, f"{trial.optimizer} {setting} seed={trial.seed}"[:250], tags)
         metrics = [
             self._metric(name, getattr(epoch, name), epoch.epoch)
-            for epoch in entry.epochs
+            for epoch in reversed(entry.epochs)  # or MLflow rewrites its "latest" row at every point
             for name in ("train_loss", "validation", "validation_loss", "lr")
         ]
         if trial.state in FINISHED:
@@ -74,13 +78,12 @@ class Runs:
             Param("trial.optimizer", trial.optimizer),
             Param("trial.seed", str(trial.seed)),
         ]
-        notes = {"theotune.state": trial.state, "theotune.reused_from": trial.reused_from}
         if metrics or not trial.mlflow_run_id or self._statuses[run] != _STATUS[trial.state]:
             self._client.log_batch(
                 run,
                 metrics,
                 [] if trial.mlflow_run_id else params,
-                [RunTag(name, value) for name, value in notes.items() if value],
+                [RunTag(name, value) for name, value in news.items()],
             )
         if trial.has_model and trial.state == "completed":
             self._client.log_artifact(run, str(model), "model")

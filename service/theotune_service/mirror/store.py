@@ -2,8 +2,12 @@
 
 import os
 import sqlite3
-from contextlib import closing
-from typing import TYPE_CHECKING
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Dialect, Engine, event
 
 from theotune_service.settings import Settings, sqlite_url
 
@@ -38,4 +42,25 @@ def open_store(settings: Settings) -> "MlflowClient":
         draft.replace(store)
         with closing(sqlite3.connect(store)) as connection:
             connection.execute("PRAGMA journal_mode=WAL")  # so that the UI reads while the mirror writes
+    if settings.mlflow_uri is None:
+        _spare_the_disk(store)
     return MlflowClient(settings.mlflow_store)
+
+
+def sync(settings: Settings) -> None:
+    """Puts on the disk what our own store has taken, so that a power cut cannot undo it."""
+    with suppress(FileNotFoundError), (settings.mlflow_folder / "mlflow.db-wal").open("rb") as journal:
+        os.fsync(journal)
+
+
+@cache
+def _spare_the_disk(store: Path) -> None:
+    """MLflow commits four times for a run. Waiting for the disk at each would double the time: see `sync`."""
+
+    @event.listens_for(Engine, "do_connect")
+    def connect(dialect: Dialect, _: object, arguments: list[Any], options: dict[str, Any]) -> Any:
+        if list(arguments) != [str(store)]:
+            return None
+        connection = dialect.connect(*arguments, **options)
+        connection.execute("PRAGMA synchronous=NORMAL")
+        return connection
