@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint test-containers test-faults constraints
+.PHONY: demo install test lint test-containers test-faults test-gpu constraints
 
 demo: install  ## Tune and rank TheoPouLa and seven baselines on handwritten digits
 	@$(BIN)/theotune run digits
@@ -30,6 +30,9 @@ test-containers: install  ## The compose stack; needs Docker
 
 test-faults: install  ## Breaks the compose stack in mid-search; needs Docker
 	$(BIN)/pytest -m faults
+
+test-gpu: install  ## Training on CUDA against plain loops; needs a GPU
+	$(BIN)/pytest -m gpu tests/gpu
 
 constraints: install  ## Pin the newest versions that pyproject.toml allows
 	echo '# The versions that are tested together. Renew with `make constraints`.' > constraints.new

@@ -46,10 +46,10 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(inputs[..., None])[0].mean(1))
 
 
-def own(model=normed, spec=None, **fields):
+def own(model=normed, spec=None, device=CPU, **fields):
     data = {"train": blobs(), "validation": blobs(30, 1), "test": blobs(30, 2)}
     options = {"epochs": 4, "batch_size": 16} | (spec or {})
-    return OwnTask(task_spec("own:task", **options), CPU, Task(model=model, **data | fields))
+    return OwnTask(task_spec("own:task", **options), device, Task(model=model, **data | fields))
 
 
 class Assigning(torch.optim.Optimizer):

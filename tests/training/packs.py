@@ -17,8 +17,8 @@ def task_spec(name="digits", **fields):
     return TaskSpec(name=name, **(TASKS[name].recipe if name in TASKS else {}) | fields)
 
 
-def load(name="digits", **fields):
-    return load_workload(task_spec(name, **fields), CPU)
+def load(name="digits", device=CPU, **fields):
+    return load_workload(task_spec(name, **fields), device)
 
 
 def trial(use, seed=0, phase="confirm", **params):
@@ -33,7 +33,7 @@ def spec_of(workload, trials):
 
 
 def pack_of(workload, trials, checkpoints=None):
-    return Pack(spec_of(workload, trials), workload, CPU, trials, checkpoints or {})
+    return Pack(spec_of(workload, trials), workload, workload.device, trials, checkpoints or {})
 
 
 def finish(pack):

@@ -4,7 +4,7 @@ from torch import nn
 
 from tests.training.own_code import HERE, blobs, convolutional, own
 from tests.training.packs import CPU, load, spec_of, trial
-from theotune_workers.training.memory import pack_size
+from theotune_workers.training.memory import Footprint, pack_size
 from theotune_workers.training.stack import can_stack
 from theotune_workers.training.survey import survey
 from theotune_workers.training.weights import Weights, initial_model
@@ -23,7 +23,7 @@ def test_the_facts_of_digits():
 
 
 def test_memory_bounds_the_pack():
-    sizes = [pack_size(CPU, 1.0, weights, 2**20, stacked=False) for weights in (2**20, 2**26, 2**32)]
+    sizes = [pack_size(CPU, 1.0, Footprint(2**n, 2**20, lanes=0), stacked=False) for n in (20, 26, 32)]
     assert sizes[0] > sizes[1] > sizes[2] == 1
 
 

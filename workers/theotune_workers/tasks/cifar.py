@@ -51,6 +51,7 @@ class Cifar(Supervised):
     """Images are stored height × width × colour, so batches are channels-last without a copy."""
 
     compilable = True
+    replayable = True
 
     def __init__(self, task: TaskSpec, device: torch.device) -> None:
         data_set, self.network = task.name.split("/")

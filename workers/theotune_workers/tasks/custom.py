@@ -34,6 +34,8 @@ class Task:
     """Turns a list of a Dataset's items into `(inputs, targets)`, as a DataLoader's `collate_fn` does."""
     compile: bool = False
     """Whether to use `torch.compile` on a GPU."""
+    replay: bool = False
+    """Whether to replay CUDA graphs on a GPU. A step must run the same kernels for batches of one shape."""
 
     def __post_init__(self) -> None:
         if isinstance(self.model, nn.Module) or not callable(self.model):

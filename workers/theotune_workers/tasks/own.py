@@ -55,7 +55,7 @@ class OwnTask(Supervised):
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
-        self.compilable = given.compile
+        self.compilable, self.replayable = given.compile, given.replay
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
         self.cheap = not convolves and parameters * steps <= _CHEAP_PARAMETER_STEPS
         # Without gradients, a few times the training batch fits wherever that does.

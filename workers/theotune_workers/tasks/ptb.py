@@ -36,6 +36,7 @@ class PennTreebank(Workload):
     metric = "perplexity"
     direction = "minimize"
     recurrent = True
+    replayable = True
 
     def __init__(self, task: TaskSpec, device: torch.device) -> None:
         super().__init__(task, device)

@@ -57,6 +57,8 @@ class Workload(ABC):
     """Whether to try one batched pass over a pack's stacked weights. It rules out `Loss.carried`."""
     compilable: bool = False
     """Whether `loss` may go through `torch.compile` on CUDA: few batch shapes, and no cuDNN RNN."""
+    replayable: bool = False
+    """Whether `loss` runs the same kernels for every batch of one shape, as a CUDA graph does."""
     recurrent: bool = False
     """Whether the model has cuDNN's recurrent layers, which rules out autocast under `precision: auto`."""
     cheap: bool = False

@@ -1,6 +1,7 @@
 """The one training loop: learners of one seed take each step together, on one shared batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,25 +10,28 @@ import torch
 from torch import Tensor, nn
 
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
-from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Workload
+from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload
+from theotune_workers.training.lanes import Lanes, Pass
 from theotune_workers.training.learner import Learner
+from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast
 from theotune_workers.training.stack import Stack, can_stack
+from theotune_workers.training.weights import Weights
 
 
 class Lockstep:
     def __init__(self, workload: Workload, learners: Sequence[Learner]) -> None:
         self.workload = workload
         self.learners = learners
-        self._stack = None
+        self._pass = _pass(workload)
+        self._stack = self._lanes = None
+        members = [learner.weights for learner in learners]
         if can_stack(workload):
-            self._stack = Stack(workload, [learner.weights for learner in learners])
+            self._stack = Stack(workload, members)
             for learner, row in zip(learners, self._stack.rows, strict=True):
                 learner.move(*row)
-        # The model is an argument, so one compiled graph serves every learner.
-        compiled = workload.compilable and workload.device.type == "cuda"
-        self._loss = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
-        torch.backends.cudnn.benchmark = compiled  # it pays where batch shapes are few
+        elif count := footprint(workload).lanes:
+            self._lanes = Lanes(self._pass, members, count)
         self._carried: dict[Learner, Any] = {}
 
     def train(self, seed: int, steps: int | None = None) -> list[float]:
@@ -53,8 +57,8 @@ class Lockstep:
             seed_globals(seed, self.workload.device)
             losses = self._stack.backward(batch)
         else:
-            losses = torch.stack([backward(learner) for learner in self.learners])
-        self._update(batch, derive_seed(seed, "optimizer"), backward)
+            losses = backward(self.learners)
+        self._update(batch, derive_seed(seed, "optimizer"), lambda learner: backward([learner])[0])
         return losses
 
     @torch.no_grad()
@@ -68,12 +72,32 @@ class Lockstep:
                 except Exception as error:
                     learner.error = error
 
-    def _backward(self, batch: Batch, seed: int, carried: dict[Learner, Any], learner: Learner) -> Tensor:
-        seed_globals(seed, self.workload.device)
-        with autocast(self.workload):
-            objective, self._carried[learner] = self._loss(learner.weights.model, batch, carried.get(learner))
-        learner.weights.backward(objective)
-        return objective.detach()
+    def _backward(
+        self, batch: Batch, seed: int, carried: dict[Learner, Any], learners: Sequence[Learner]
+    ) -> Tensor:
+        losses = []
+        with self._lanes.forked() if self._lanes else nullcontext(self._pass) as run:
+            for learner in learners:
+                seed_globals(seed, self.workload.device)
+                objective, self._carried[learner] = run(learner.weights, batch, carried.get(learner))
+                losses.append(objective)
+        return torch.stack(losses)
+
+
+def _pass(workload: Workload) -> Pass:
+    compiled = workload.compilable and workload.device.type == "cuda"
+    torch.backends.cudnn.benchmark = compiled  # it pays where batch shapes are few
+    # The model is an argument, so one compiled graph serves every learner.
+    for_full_batches = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
+
+    def run(weights: Weights, batch: Batch, carried: Any) -> Loss:
+        loss = for_full_batches if len(batch.targets) == workload.task.batch_size else workload.loss
+        with autocast(workload):
+            objective, carried = loss(weights.model, batch, carried)
+        weights.backward(objective)
+        return Loss(objective.detach(), carried)
+
+    return run
 
 
 def scored_model(workload: Workload, learner: Learner, seed: int) -> nn.Module:

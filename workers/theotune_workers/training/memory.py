@@ -1,25 +1,66 @@
 """What a trial needs, and so how many fit in a pack. Bytes are counted, not sampled, so it never varies."""
 
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor, nn
 
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.precision import autocast
-from theotune_workers.training.weights import trainable
+from theotune_workers.training.weights import initial_model, trainable
 
 _COPIES = 12  # of the weights in one trial: gradient, three moments and mean, and all again for a probe
 _HOST_BYTES = 2 * 2**30
 _DEVICE_SHARE = 0.8  # the rest is for the CUDA context, workspaces and fragmentation
+_LANES_SHARE = 0.15  # of a card, which leaves room for trials where several packs share it
 # Past these sizes a pack is no faster for each trial, and only harder to spread over workers.
 _MOST_STACKED = 64
 _MOST_UNSTACKED = 16
+_MOST_LANES = 4
 
 
-def weight_bytes(model: nn.Module) -> int:
-    return sum(tensor.nbytes for tensor in trainable(model).values())
+class Footprint(NamedTuple):
+    weights: int
+    activations: int
+    """What a forward pass keeps for the backward one."""
+    lanes: int
+    """How many passes to replay side by side on a GPU; 0 if they are not replayed."""
 
 
-def activation_bytes(workload: Workload, model: nn.Module) -> int:
+_footprints: WeakKeyDictionary[Workload, Footprint] = WeakKeyDictionary()
+
+
+def footprint(workload: Workload) -> Footprint:
+    if workload not in _footprints:
+        model = initial_model(workload, 0)
+        weights = sum(tensor.nbytes for tensor in trainable(model).values())
+        activations, lanes = _activation_bytes(workload, model), 0
+        if workload.replayable and workload.device.type == "cuda":
+            room = int(_LANES_SHARE * torch.cuda.get_device_properties(workload.device).total_memory)
+            lanes = max(1, min(_MOST_LANES, room // _lane_bytes(weights, activations)))
+        _footprints[workload] = Footprint(weights, activations, lanes)
+    return _footprints[workload]
+
+
+def pack_size(device: torch.device, share: float, needs: Footprint, stacked: bool) -> int:
+    weights, activations, lanes = needs
+    room = _HOST_BYTES
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+        room = int(_DEVICE_SHARE * share * total) - torch.cuda.memory_allocated(device)
+    # Stacked trials hold their activations, and the gradients of those, all at once; the others in turn.
+    if stacked:
+        return max(1, min(_MOST_STACKED, room // (_COPIES * weights + 2 * activations)))
+    room -= max(2 * activations, lanes * _lane_bytes(weights, activations))
+    return max(1, min(_MOST_UNSTACKED, room // (_COPIES * weights)))
+
+
+def _lane_bytes(weights: int, activations: int) -> int:
+    return 3 * weights + 2 * activations
+
+
+def _activation_bytes(workload: Workload, model: nn.Module) -> int:
     """Take one forward and backward pass, and count what the first keeps for the second."""
     kept: dict[int, int] = {}
 
@@ -32,16 +73,4 @@ def activation_bytes(workload: Workload, model: nn.Module) -> int:
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor), autocast(workload):
         objective = workload.loss(model.train(), batch, None).objective
     objective.backward()
-    model.zero_grad()
     return sum(kept.values())
-
-
-def pack_size(device: torch.device, share: float, weights: int, activations: int, stacked: bool) -> int:
-    room = _HOST_BYTES
-    if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-        room = int(_DEVICE_SHARE * share * total) - torch.cuda.memory_allocated(device)
-    # Stacked trials hold their activations, and the gradients of those, all at once; the others in turn.
-    if stacked:
-        return max(1, min(_MOST_STACKED, room // (_COPIES * weights + 2 * activations)))
-    return max(1, min(_MOST_UNSTACKED, (room - 2 * activations) // (_COPIES * weights)))

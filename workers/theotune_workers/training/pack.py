@@ -89,6 +89,7 @@ class Pack:
         due = {one: learner for one, learner in self._live.items() if self.epoch not in one.outcome.probes}
         if not due:
             return
+        self._lockstep = None  # the copies need the memory of its lanes
         with self._timed():
             scores = probe(self._workload, list(due.values()), derive_seed(self._seed, "probe", self.epoch))
         for progress, score in zip(due, scores, strict=True):

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Workload
-from theotune_workers.training.memory import activation_bytes, weight_bytes
+from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast, precision
 from theotune_workers.training.weights import Weights, attributes, initial_model, views
 
@@ -94,9 +94,10 @@ def can_stack(workload: Workload) -> bool:
 
 
 def _stacks_faithfully(workload: Workload) -> bool:
-    model = initial_model(workload, 0).train()
-    if weight_bytes(model) + activation_bytes(workload, model) > _SMALL_BYTES[workload.device.type]:
+    weights, activations, _ = footprint(workload)
+    if weights + activations > _SMALL_BYTES[workload.device.type]:
         return False
+    model = initial_model(workload, 0).train()
     batch = next(workload.batches(torch.Generator().manual_seed(0)))
     alone, members = Weights(model), [Weights(model), Weights(model)]
     before = attributes(alone.model)

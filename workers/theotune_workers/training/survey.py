@@ -18,7 +18,7 @@ from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.lockstep import Lockstep, evaluate
-from theotune_workers.training.memory import activation_bytes, pack_size, weight_bytes
+from theotune_workers.training.memory import footprint, pack_size
 from theotune_workers.training.precision import precision
 from theotune_workers.training.saving import from_bytes, to_bytes
 from theotune_workers.training.stack import can_stack
@@ -30,7 +30,7 @@ def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -
     model = initial_model(workload, spec.seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Using a target size")  # the loss would broadcast, and learn a mean
-        activations = activation_bytes(workload, model)
+        needs = footprint(workload)
     if is_own(spec.task.name):
         _try_held_out(workload, model)
     for entry in spec.optimizers.values():
@@ -47,7 +47,7 @@ def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -
         device="cuda" if device.type == "cuda" else "cpu",
         precision=precision(workload),
         software=_software(),
-        pack_size=pack_size(device, share, weight_bytes(model), activations, can_stack(workload)),
+        pack_size=pack_size(device, share, needs, can_stack(workload)),
         cheap=workload.cheap,
     )
 
