@@ -4,7 +4,9 @@ import copy
 import json
 import math
 import zlib
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 
 import optuna
 from optuna.pruners import BasePruner, HyperbandPruner, NopPruner, SuccessiveHalvingPruner
@@ -44,16 +46,36 @@ def survivors(
     # Optuna compares a trial only with those that it was asked about before, so in one round of
     # questions the order would decide. The first round enters the field; the second, on the same
     # snapshots, judges each trial against all of it.
+    alone, leagues = _showing(study, []), defaultdict(list)
     for trial in best_first:
-        study.pruner.prune(study, field[trial])
-    return [trial for trial in best_first if not study.pruner.prune(study, field[trial])]
+        study.pruner.prune(alone, field[trial])
+        leagues[_league(study, field[trial])].append(trial)
+    # Each question reads the whole field, so only those are asked that find where a league's passes end.
+    passed = set()
+    for league in leagues.values():
+        passed.update(league[: bisect_left(league, True, key=lambda t: study.pruner.prune(study, field[t]))])
+    return [trial for trial in best_first if trial in passed]
+
+
+def _showing(study: optuna.Study, trials: list[FrozenTrial]) -> optuna.Study:
+    """The same study, in which a pruner finds these rivals alone."""
+    view = copy.copy(study)
+    view.get_trials = lambda *_, **__: trials  # type: ignore[method-assign]
+    return view
+
+
+def _league(study: optuna.Study, trial: FrozenTrial) -> Hashable:
+    """Equal for trials that face the same rivals: those of one bracket that were judged at the same rungs."""
+    rule = getattr(study.pruner, "rule", None)
+    bracket = rule._get_bracket_id(study, trial) if isinstance(rule, _HyperbandBySetting) else 0
+    return bracket, frozenset(trial.intermediate_values)
 
 
 class _AtRungs(BasePruner):
     """Applies a rule at our rungs, and overrules it for the best few."""
 
     def __init__(self, rule: BasePruner, epochs: list[int], fewest: int) -> None:
-        self._rule = rule
+        self.rule = rule
         self._steps = {epoch: REDUCTION**index for index, epoch in enumerate(epochs)}
         self._fewest = fewest
 
@@ -65,7 +87,7 @@ class _AtRungs(BasePruner):
         # Optuna's rungs are exact powers; ours are rounded to whole epochs.
         as_power = copy.copy(trial)
         as_power.intermediate_values = {self._steps[rung]: score}
-        if not self._rule.prune(study, as_power):
+        if not self.rule.prune(study, as_power):
             return False
         sign = _sign(study)
         ahead = 0
@@ -86,6 +108,12 @@ class _HyperbandBySetting(HyperbandPruner):
             if draw < 0:
                 return bracket
         raise AssertionError("the brackets' shares add up to the total")
+
+    def _create_bracket_study(self, study: optuna.Study, bracket_id: int) -> optuna.Study:
+        trials = study.get_trials(deepcopy=False)
+        return _showing(
+            study, [trial for trial in trials if self._get_bracket_id(study, trial) == bracket_id]
+        )
 
 
 def _sign(study: optuna.Study) -> int:
