@@ -48,22 +48,23 @@ def declare(db: Connection, files: Files, experiment: Experiment, wanted: list[T
         if key in twins:
             _take_over(files, trial, twins[key])
         stored[trial.id] = trial
-    trials.add(db, new)
-    experiments.recount(db, experiment.id)
+    with experiments.counting(db, experiment, [trial.id for trial, _ in new]):
+        trials.add(db, new)
     return [stored[id] for id in ids]
 
 
 def record_updates(db: Connection, experiment: Experiment, updates: list[TrialUpdate]) -> list[Trial]:
     """Stores the updates, and returns the trials that they finished."""
-    accepted = trials.apply(db, experiment.id, updates)
+    if not updates:
+        return []
+    with experiments.counting(db, experiment, list({news.id for news in updates})):
+        accepted = trials.apply(db, experiment.id, updates)
     finished = list(trials.by_id(db, [news.id for news in accepted if news.state in FINISHED]).values())
     for trial in finished:
         if trial.error:
             logs.note(db, experiment.id, f"Trial {trial.id} of {trial.optimizer} failed:\n{trial.error}")
     if finished:
         experiments.change(db, experiment.id, losses=0)
-    if accepted:
-        experiments.recount(db, experiment.id)
     return finished
 
 

@@ -1,13 +1,15 @@
 """Experiments: their records and the changes of state."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, delete, func, insert, select, update
 
 from theotune_service.errors import Conflict, NotFound, QueueFull
 from theotune_service.records import ENDED, Experiment, ExperimentState, Progress
-from theotune_service.storage import logs
+from theotune_service.storage import logs, progress
 from theotune_service.storage.tables import experiments, mlflow_deletions, now, trials
 from theotune_spaces import limits
 from theotune_spaces.messages import FINISHED
@@ -39,7 +41,7 @@ def create(
     if queued >= limits.QUEUED_EXPERIMENTS:
         raise QueueFull(f"The queue holds {queued} experiments, which is its limit. Wait, or cancel some.")
     size = plan(spec)
-    progress = Progress(
+    nothing = Progress(
         planned=size.trials + size.confirm_trials, finished=0, reused=0, states={}, epochs_spent=0, fraction=0
     )
     id = secrets.token_hex(5)
@@ -52,7 +54,7 @@ def create(
             spec=spec.model_dump(mode="json"),
             code=code,
             group_name=spec.group,
-            progress=progress.model_dump(),
+            progress=nothing.model_dump(),
             waiting_for="its turn",
         )
     )
@@ -152,30 +154,17 @@ def settle(db: Connection, id: str) -> None:
 def recount(db: Connection, id: str) -> None:
     """Stores the progress after a change to trials, so that reading an experiment never counts them."""
     experiment = get(db, id)
-    reused = trials.c.reused_from.is_not(None)
-    totals = db.execute(
-        select(
-            trials.c.state,
-            func.count().label("trials"),
-            func.count().filter(reused).label("reused"),
-            func.sum(trials.c.epochs_done).label("done"),
-            func.coalesce(func.sum(trials.c.epochs_spent).filter(~reused), 0).label("spent"),
-        )
-        .where(trials.c.experiment_id == id)
-        .group_by(trials.c.state)
-    ).all()
-    finished = sum(row.trials for row in totals if row.state in FINISHED)
-    under_way = sum(row.done for row in totals if row.state not in FINISHED) / experiment.spec.task.epochs
-    planned = experiment.progress.planned
-    progress = Progress(
-        planned=planned,
-        finished=finished,
-        reused=sum(row.reused for row in totals),
-        states={row.state: row.trials for row in totals},
-        epochs_spent=sum(row.spent for row in totals),
-        fraction=1 if experiment.state == "succeeded" else min(1, (finished + under_way) / planned),
-    )
-    change(db, id, progress=progress.model_dump(), revision=experiments.c.revision + 1)
+    _store_progress(db, experiment, progress.of_all(db, experiment))
+
+
+@contextmanager
+def counting(db: Connection, experiment: Experiment, trial_ids: list[str]) -> Iterator[None]:
+    """As `recount`, for a block that adds or changes these trials alone. It reads no others."""
+    tally = progress.as_stored(experiment)
+    tally.subtract(progress.of_some(db, experiment, trial_ids))
+    yield
+    tally.update(progress.of_some(db, experiment, trial_ids))
+    _store_progress(db, experiment, tally)
 
 
 def count_loss(db: Connection, id: str) -> int:
@@ -195,6 +184,11 @@ def remove(db: Connection, id: str) -> None:
 
 def uses_code(db: Connection, code: str) -> bool:
     return db.scalar(select(experiments.c.id).where(experiments.c.code == code).limit(1)) is not None
+
+
+def _store_progress(db: Connection, experiment: Experiment, tally: progress.Tally) -> None:
+    summed = progress.summed(experiment, tally)
+    change(db, experiment.id, progress=summed.model_dump(), revision=experiments.c.revision + 1)
 
 
 def _where(db: Connection, condition: Any) -> list[Experiment]:
