@@ -1,5 +1,7 @@
 """The `theotune` command. Each command imports what it needs, so that the quick ones stay quick."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -303,6 +305,7 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
             signal.signal(ending, signal.default_int_handler)  # wind down as for Ctrl-C
+    atexit.register(gc.freeze)  # or Python would search every library for garbage on its way out
     try:
         cli()
     except Exception as error:

@@ -1,5 +1,6 @@
 """Starting and stopping the service, with or without the parts that train."""
 
+import gc
 import logging
 import socket
 import threading
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("theotune")
 _RAY_STARTS = 3
+_GARBAGE_THRESHOLD = 50_000
+"""At Python's 700, walking libraries and trials that are no garbage takes a quarter of loading them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Running:
 @contextmanager
 def serve(settings: Settings, listener: socket.socket, train: bool = True) -> Iterator[Running]:
     """The service on `listener`, in background threads. Only one at a time may `train` on a database."""
+    gc.set_threshold(_GARBAGE_THRESHOLD)
     # Connections inherit this. Without it, each reply on a kept-alive one waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
@@ -52,7 +56,7 @@ def serve(settings: Settings, listener: socket.socket, train: bool = True) -> It
         if train:
             app.state.mlflow_ui = _start_mirror(stack, service)
             _start_dispatcher(stack, service, head, settings.worker_url or url)
-        _start_http(stack, app, listener)
+        _start_http(stack, app, listener, wait_at_end=train)
         yield Running(url, token)
 
 
@@ -123,7 +127,7 @@ def _keep_alive(head: RayHead, give_up: Callable[[str], None], stop: threading.E
                 )
 
 
-def _start_http(stack: ExitStack, app: "FastAPI", listener: socket.socket) -> None:
+def _start_http(stack: ExitStack, app: "FastAPI", listener: socket.socket, wait_at_end: bool) -> None:
     import uvicorn
 
     # No access log: the login link carries a token.
@@ -133,7 +137,8 @@ def _start_http(stack: ExitStack, app: "FastAPI", listener: socket.socket) -> No
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()
-    stack.callback(thread.join)
+    if wait_at_end:  # it takes 0.2 s, even with no request open
+        stack.callback(thread.join)
     stack.callback(setattr, server, "should_exit", True)
 
 

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.service.jobs import FACTS, SPEC, Job, progress
-from theotune_service.storage import attempts
+from theotune_service.records import Trial
+from theotune_service.storage import attempts, trials
 
 
 def test_repeating_a_message_changes_nothing(service, api):
@@ -19,6 +20,34 @@ def test_repeating_a_message_changes_nothing(service, api):
     assert [epoch["validation"] for epoch in curve] == [0.5, None, 0.7]
     assert [trial["state"] for trial in job.trials()] == ["completed", "queued"]
     assert job.experiment()["progress"]["epochs_spent"] == 3
+
+
+def test_progress_adds_up_over_reports_that_each_touch_some_trials(service, api):
+    job = Job(service, api, SPEC | {"optimizers": {"adam": {"lr": [1, 2, 3, 4]}}, "confirm": 0})
+    first, second, third = job.declare([1, 2, 3])
+    job.report(progress(first, [0.1], "running"), progress(second, [0.1, 0.2], "running"))
+    job.report(progress(first, [0.2], "diverged", first=2), progress(third, [0.1, 0.2], "running"))
+    job.report(progress(third, [0.1], "queued"), progress(first, [0.1], "running"))  # a restart, a straggler
+    job.declare([1, 2, 3, 4])
+    expected = {
+        "planned": 4,
+        "finished": 1,
+        "reused": 0,
+        "states": {"diverged": 1, "queued": 2, "running": 1},
+        "epochs_spent": 2 + 2 + 1,
+        "fraction": pytest.approx((1 + 2 / 3 + 1 / 3) / 4),
+    }
+    assert job.experiment()["progress"] == expected
+    assert api.post(f"/experiments/{job.id}/pause").json()["progress"] == expected  # which counts them all
+
+
+def test_a_stored_trial_equals_the_one_that_was_reported(service, api):
+    job = Job(service, api)
+    trial = job.declare()[0]
+    update = progress(trial, [0.5], "running", probes={1: 0.25, 2: None})
+    job.report(update)
+    with service.database.transaction() as db:
+        assert trials.get(db, trial["id"]) == Trial(**trial | update, experiment_id=job.id)
 
 
 def test_a_code_works_once_and_a_superseded_job_cannot_write(service, api):

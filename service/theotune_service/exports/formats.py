@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from theotune_service.exports.tables import Record, Table
 
@@ -33,6 +34,7 @@ def to_csv(columns: Iterable[str], records: list[Record]) -> str:
 
 
 def to_markdown(table: Table) -> str:
+    @cache  # trials repeat most of their cells
     def text(plain: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", plain)
 

@@ -7,13 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from alembic import command
-from alembic.config import Config
 from pydantic_core import from_json
-from sqlalchemy import Connection, Executable, Table, create_engine, event, make_url
+from sqlalchemy import Connection, Executable, Table, create_engine, event, inspect, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
+_MIGRATIONS = Path(__file__).with_name("migrations")
 _WRITERS_LOCK = 0x7E07  # any number: it names PostgreSQL's advisory lock
 
 
@@ -44,13 +43,22 @@ class Database:
             yield db
 
     def migrate(self) -> None:
-        config = Config()
-        config.set_main_option(
-            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-        )
         with self.transaction(write=True) as db:
-            config.attributes["connection"] = db
+            if _up_to_date(db):
+                return
+            from alembic import command
+            from alembic.config import Config
+
+            config = Config(attributes={"connection": db})
+            config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
+
+
+def _up_to_date(db: Connection) -> bool:
+    """Spares a command the loading of Alembic. A migration's file name starts with its revision."""
+    newest = max(path.name for path in _MIGRATIONS.glob("versions/[0-9]*.py")).partition("_")[0]
+    known = inspect(db).has_table("alembic_version")
+    return known and db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() == newest
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

@@ -12,6 +12,11 @@ from theotune_service.storage.tables import epochs, trials
 from theotune_spaces.messages import FINISHED, Epoch, Phase, TrialState, TrialUpdate
 
 _SELECT = select(*(trials.c[name] for name in Trial.model_fields))
+_ALL_SET = {
+    "__pydantic_fields_set__": set(Trial.model_fields),
+    "__pydantic_extra__": None,
+    "__pydantic_private__": None,
+}
 
 
 def get(db: Connection, id: str) -> Trial:
@@ -47,8 +52,8 @@ def page(
         if value is not None:
             query = query.where(trials.c[column] == value)
     rows = fetch(db, query.order_by(trials.c.number).limit(limit + 1))
-    items = [Trial.model_validate(row) for row in rows[:limit]]
-    return items, str(rows[limit - 1]["number"]) if rows[limit:] else None
+    numbers = [row.pop("number") for row in rows]
+    return [_record(row) for row in rows[:limit]], str(numbers[limit - 1]) if rows[limit:] else None
 
 
 def curves(db: Connection, trial_ids: Iterable[str]) -> dict[str, list[Epoch]]:
@@ -123,4 +128,13 @@ def change(db: Connection, id: str, **values: Any) -> None:
 
 
 def _read(db: Connection, query: Any) -> list[Trial]:
-    return [Trial.model_validate(row) for row in fetch(db, query)]
+    return [_record(row) for row in fetch(db, query)]
+
+
+def _record(row: dict[str, Any]) -> Trial:
+    """Restored as from a pickle: it was validated when stored, and doing so again costs more than reading."""
+    if row["probes"]:
+        row["probes"] = {int(epoch): score for epoch, score in row["probes"].items()}
+    trial = Trial.__new__(Trial)
+    trial.__setstate__({"__dict__": row, **_ALL_SET})
+    return trial

@@ -89,7 +89,8 @@ def _merge(parts: list[Part]) -> Entrant:
                 renumbered[trial.setting] = numbers.setdefault(in_full, len(numbers))
             slot = renumbered[trial.setting], trial.seed, trial.phase
             if slot not in kept or _shortfall(trial) < _shortfall(kept[slot]):
-                kept[slot] = trial.model_copy(update={"setting": slot[0]})
+                same = trial.setting == slot[0]
+                kept[slot] = trial if same else trial.model_copy(update={"setting": slot[0]})
     entrants = [entrant for _, entrant in parts]
     names = dict.fromkeys(name for entrant in entrants for name in entrant.space)
     space = {name: _union([e.space[name] for e in entrants if name in e.space]) for name in names}
