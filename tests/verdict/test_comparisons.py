@@ -1,3 +1,5 @@
+import pytest
+
 from tests.verdict.synthetic import confirmed, experiment, trial
 from theotune_service.verdict.comparisons import pool
 from theotune_service.verdict.groups import tabulate
@@ -20,6 +22,17 @@ def test_the_setting_is_chosen_on_validation_across_experiments():
     (row,) = board.rows
     assert (row.params, row.runner_up.params, row.settings) == ({"lr": 0.5}, {"lr": 0.1}, 2)
     assert (row.space, row.experiment_ids) == ({"lr": [0.1, 0.5]}, [first.id, second.id])
+
+
+@pytest.mark.parametrize(
+    ("seeds", "rival_seeds", "chosen"), [(5, 1, 0.1), (5, 2, 0.1), (2, 1, 0.1), (5, 3, 0.5), (1, 1, 0.5)]
+)
+def test_a_better_score_on_too_few_seeds_displaces_no_setting(seeds, rival_seeds, chosen):
+    (row,) = pooled(
+        (experiment(SGD), confirmed("sgd", [0.9] * seeds, 0.8)),
+        (experiment({"sgd": {"lr": 0.5}}), confirmed("sgd", [0.7] * rival_seeds, 0.81, params={"lr": 0.5})),
+    ).rows
+    assert (row.params, row.runner_up.params) == ({"lr": chosen}, {"lr": 0.5 if chosen == 0.1 else 0.1})
 
 
 def test_a_trial_counts_once_whether_reused_retrained_or_spelt_differently():

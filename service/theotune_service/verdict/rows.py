@@ -16,6 +16,7 @@ from theotune_spaces.ranking import rank_settings
 from theotune_spaces.spec import Domain, Params, TaskSpec
 
 Split = Literal["test", "validation"]
+_ENOUGH_SEEDS = 3  # the paper's
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def make_row(entrant: Entrant, task: TaskSpec, direction: Direction, phase: Phas
     finished = [trial for trial in entrant.trials if trial.state in FINISHED]
     search = [trial for trial in finished if trial.phase == "search"]
     confirm = [trial for trial in finished if trial.phase == "confirm"]
-    confirmed = rank_settings(confirm, direction) if phase == "confirm" else []
+    confirmed = _well_founded_first(rank_settings(confirm, direction)) if phase == "confirm" else []
     # A setting that failed confirmation outright must not return with its search score.
     seen = {trial.setting for trial in confirm} if confirmed else set()
     order = confirmed + [seeds for seeds in rank_settings(search, direction) if seeds[0].setting not in seen]
@@ -107,6 +108,12 @@ def by_seed(seeds: Sequence[Trial], split: Split) -> dict[int, float]:
     return {seed: score for seed, score in scores.items() if score is not None}
 
 
+def _well_founded_first(ranked: list[list[Trial]]) -> list[list[Trial]]:
+    """Pooled experiments differ in their seeds, and one or two lucky ones must not displace five."""
+    enough = min(_ENOUGH_SEEDS, max(map(len, ranked), default=0))
+    return sorted(ranked, key=lambda seeds: (any(t.state != "completed" for t in seeds), len(seeds) < enough))
+
+
 def _scores(seeds: Sequence[Trial]) -> Scores:
     return Scores(
         params=seeds[0].params if seeds else None,
@@ -118,7 +125,11 @@ def _scores(seeds: Sequence[Trial]) -> Scores:
 def _default(
     entrant: Entrant, task: TaskSpec, order: list[list[Trial]], search: list[Trial]
 ) -> DefaultScores | None:
-    first = next((t for t in search if fairness.is_default(entrant.use, entrant.space, t.params, task)), None)
+    firsts: dict[int, Trial] = {}
+    for trial in search:
+        firsts.setdefault(trial.setting, trial)
+    defaults = (t for t in firsts.values() if fairness.is_default(entrant.use, entrant.space, t.params, task))
+    first = next(defaults, None)
     if first is None:
         return None
     seeds = next((seeds for seeds in order if seeds[0].setting == first.setting), None)
