@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,17 +30,29 @@ def empty_home() -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def warm_service(environment: dict[str, str]) -> Iterator[tuple[Client, psutil.Process]]:
+def warm_service(environment: dict[str, str], quiet: bool = True) -> Iterator[tuple[Client, psutil.Process]]:
+    """A service that is ready and, with `quiet`, has also finished loading its workers."""
     home = Path(environment["THEOTUNE_HOME"])
+    (home / "service.url").unlink(missing_ok=True)
     process = psutil.Popen([THEOTUNE, "serve", "--port", "0"], env=environment, stderr=subprocess.DEVNULL)
     try:
         while not (home / "service.url").exists():
             time.sleep(0.1)
-        settle()
-        yield Client((home / "service.url").read_text(), (home / "token").read_text()), process
+        client = Client((home / "service.url").read_text(), (home / "token").read_text())
+        while not client.request("GET", "/cluster")["nodes"]:
+            time.sleep(0.1)
+        if quiet:
+            settle()
+        yield client, process
     finally:
         process.terminate()
         process.wait()
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def settle() -> None:

@@ -1,33 +1,20 @@
-"""Times the service itself: how soon it starts work, how fast it answers, and how it scales.
+"""Times the service itself: how soon it starts work, how fast it answers many clients, and how it scales.
 
-python benchmarks/service.py [start] [commands] [load] [scale]
+python benchmarks/service.py [start] [load] [scale]
 """
 
 import http.client
 import random
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median, quantiles
 
-from embedded import THEOTUNE, empty_home, finish, settle, warm_service
-
-from theotune_service.context import Context
-from theotune_service.records import Trial
-from theotune_service.settings import Settings, sqlite_url
-from theotune_service.storage import experiments, trials
-from theotune_spaces.plan import grid
-from theotune_spaces.resolve import resolve
+from embedded import empty_home, finish, settle, timed, warm_service
+from stored import fill
 
 CLIENTS = 20
-
-
-def timed(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def start():
@@ -47,28 +34,11 @@ def start():
     print(f"POST to first epoch: {median(seconds):.2f} s")
 
 
-def commands():
-    def report(*arguments, note=""):
-        def run():
-            subprocess.run([THEOTUNE, *arguments], env=environment, capture_output=True, check=True)
-
-        print(f"theotune {arguments[0]}{note}: {median(timed(run) for _ in range(7)):.2f} s")
-
-    with empty_home() as environment:
-        [id, *_] = _fill(Path(environment["THEOTUNE_HOME"]), experiment_count=30, seeds=1)
-        for arguments in (["--help"], ["presets"], ["check", "digits"]):
-            report(*arguments)
-        report("list", note=", no service running")
-        with warm_service(environment):
-            for arguments in (["list"], ["show", id], ["leaderboard", id], ["export", id]):
-                report(*arguments)
-
-
 def load():
     """100,000 trials stored, as many experiments and as one. Each client asks again as soon as it can."""
     for count, seeds in ((100, 1), (1, 100)):
         with empty_home() as environment:
-            ids = _fill(Path(environment["THEOTUNE_HOME"]), count, seeds)
+            ids = fill(Path(environment["THEOTUNE_HOME"]), count, 250, seeds)
             with warm_service(environment) as (client, _):
                 print(f"{count} × {1000 * seeds:,} trials")
                 for path in ("/api/v1/experiments/{}/leaderboard", "/api/v1/experiments/{}/trials"):
@@ -82,10 +52,6 @@ def load():
                     print(
                         f"  {path}: first {1000 * first:.0f} ms; p95 of {CLIENTS} clients {1000 * p95:.0f} ms"
                     )
-                pages = ["/", "/experiments/{}", "/leaderboards", "/api/v1/experiments/{}/analysis"]
-                for path in (*pages, "/api/v1/experiments/{}/export?table=trials"):
-                    first, again = _get(client, [path.format(ids[0])] * 2)
-                    print(f"  {path}: first {1000 * first:.0f} ms; again {1000 * again:.0f} ms")
 
 
 def scale():
@@ -125,48 +91,7 @@ def _get(client, paths):
     return [timed(lambda path=path: get(path)) for path in paths]
 
 
-def _fill(home, experiment_count, seeds):
-    """Finished experiments of 1,000 settings, with random scores."""
-    service = Context.open(Settings(home, sqlite_url(home / "theotune.db")))
-    service.database.migrate()
-    space = {"lr": [0.9**n for n in range(25)], "eps": [0.1**n for n in range(10)]}
-    optimizers = dict.fromkeys(["theopoula", "adam", "amsgrad", "adabelief"], space)
-    spec = resolve({"task": "digits", "optimizers": optimizers, "search": {"seeds": seeds}, "confirm": 0})
-    facts = {
-        "metric": "accuracy",
-        "direction": "maximize",
-        "examples": dict.fromkeys(["train", "validation", "test"], 1),
-    }
-    facts |= {"fingerprint": "0", "parameters": 1, "device": "cpu", "precision": "float32", "software": "0"}
-    ids = []
-    with service.database.transaction(write=True) as db:
-        for _ in range(experiment_count):
-            ids.append(id := experiments.create(db, spec, "owner").id)
-            same = {"experiment_id": id, "phase": "search", "state": "completed", "validation_loss": 1}
-            rows = [
-                Trial(
-                    id=f"{id}{label}{n}-{seed}",
-                    optimizer=label,
-                    setting=n,
-                    params=params,
-                    seed=seed,
-                    validation=random.random(),
-                    **same,
-                )
-                for label, entry in spec.optimizers.items()
-                for n, params in enumerate(grid(entry.space))
-                for seed in range(seeds)
-            ]
-            trials.add(db, [(trial, None) for trial in rows])
-            experiments.move(db, id, "succeeded")
-            experiments.change(
-                db, id, facts=facts | {"pack_size": 1, "cheap": True}, comparison="one", mirrored_revision=99
-            )
-    service.database.engine.dispose()
-    return ids
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, commands, load, scale)}
+    parts = {part.__name__: part for part in (start, load, scale)}
     for name in sys.argv[1:] or parts:
         parts[name]()
