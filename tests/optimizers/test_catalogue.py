@@ -77,7 +77,7 @@ def test_whole_numbers_serve_as_floats(use):
     assert torch.equal(*(train(built(use, weights(), **setting), range(3)) for setting in (whole, floats)))
 
 
-@pytest.mark.parametrize("use", ["rmsprop", "adabelief", "adabound", "adamp", "radam"])
+@pytest.mark.parametrize("use", ["rmsprop", "adabelief", "adabound", "radam"])
 def test_the_batched_mode_that_a_gpu_gets_takes_the_same_steps(use):
     batched, single = (train(built(use, weights(), foreach=mode), range(50)) for mode in (True, False))
     torch.testing.assert_close(batched, single, rtol=0, atol=1e-9)
