@@ -5,10 +5,12 @@ import random
 import pytest
 import torch
 
+from tests.optimizers.problems import noise_of
 from tests.training.own_code import HERE, Recurrent, blobs, convolutional, linear, normed, own
 from tests.training.packs import finish, load, pack_of, trial
 from tests.training.plain_loop import assert_same, plain_loop, trained
 from theotune_spaces.optimizers import OPTIMIZERS
+from theotune_workers.optimizers.theopoula import TheoPouLa
 
 pytestmark = pytest.mark.gpu
 
@@ -60,6 +62,18 @@ def test_dropout_batch_norm_clipping_and_decay_match_a_plain_loop(way, model, re
     assert bool(replays) == (way == "replayed")
     for one in MIXED:
         assert_same(together[one.id], plain_loop(workload, one, 3))
+
+
+@pytest.mark.parametrize("sizes", [[5, 30], [2**20 + 1, 7, 2**17]])
+def test_the_noise_is_that_of_the_cpu(sizes):
+    tensors = [torch.zeros(size, device=CUDA) for size in sizes]
+    for tensor in tensors:
+        tensor.grad = torch.zeros_like(tensor)
+    optimizer = TheoPouLa(tensors, lr=0.1, beta=0.2, seed=4)  # √(2λ/β) = 1
+    for _ in range(2):
+        optimizer.step()
+    expected = noise_of(4, 0, sum(sizes)) + noise_of(4, 1, sum(sizes))
+    torch.testing.assert_close(torch.cat(tensors).cpu().double(), expected, rtol=0, atol=2e-5)
 
 
 def test_a_closure_is_replayed_too():

@@ -9,7 +9,7 @@ from scipy import stats
 
 from tests.optimizers.problems import noise_of, train, weights
 from theotune_workers.optimizers.langevin import SGLD, TUSLA
-from theotune_workers.optimizers.noise import Noise, _fill_with_numpy
+from theotune_workers.optimizers.noise import Noise, _fill_with_numpy, values_at
 from theotune_workers.optimizers.theopoula import TheoPouLa
 
 CPU = torch.device("cpu")
@@ -30,6 +30,12 @@ def xi():
         optimizer.step()
         moves.append(torch.cat(tensors))
     return torch.stack(moves).numpy() / math.sqrt(2 * lr / beta)
+
+
+@given(st.integers(0, 2**32), st.integers(0, 10**6), st.integers(0, 50), st.integers(1, 50))
+def test_values_made_one_by_one_are_those_of_a_draw(seed, step, start, count):
+    made = values_at(Noise(seed).key(step), start, torch.empty(count))
+    torch.testing.assert_close(made.double(), noise_of(seed, step, start + count)[start:], rtol=0, atol=5e-6)
 
 
 def assert_independent(first, second):

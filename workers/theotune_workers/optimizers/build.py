@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import Adagrad, Optimizer
 
 from theotune_spaces.optimizers import OPTIMIZERS
 from theotune_spaces.spec import INFINITY, Params
@@ -36,7 +36,7 @@ def build_optimizer(
     if known:
         # A decay of 0 is passed too, since AdamW has one by default.
         fixed = known.arguments | {"weight_decay": weight_decay}
-        return kind(parameters, **_fastest_mode(accepted, parameters) | arguments | fixed)
+        return kind(parameters, **_fastest_mode(kind, accepted, parameters[0].is_cpu) | arguments | fixed)
     if weight_decay:
         return _with_decay(use, kind, parameters, arguments, weight_decay)
     return kind(parameters, **arguments)
@@ -56,12 +56,11 @@ def _as_arguments(own: Params, accepted: Signature) -> dict[str, Any]:
     return arguments
 
 
-def _fastest_mode(accepted: Signature, parameters: list[Tensor]) -> dict[str, bool]:
-    if "fused" in accepted:
+def _fastest_mode(kind: type[Optimizer], accepted: Signature, on_cpu: bool) -> dict[str, bool]:
+    if "fused" in accepted and (on_cpu or kind is not Adagrad):  # torch 2.11 has no such kernel for a GPU
         return {"fused": True}
     if "foreach" in accepted:
-        # Mere overhead on the CPU. On a GPU it saves launches, and keeps AdamP from making the host wait.
-        return {"foreach": not parameters[0].is_cpu}
+        return {"foreach": not on_cpu}  # mere overhead on the CPU
     return {}
 
 

@@ -39,6 +39,8 @@ class Fused:
 def _as_input(argument: Any) -> Any:
     if isinstance(argument, torch.Tensor):
         return argument.detach()  # or the compiler would specialise on a parameter's size and a view's base
+    if isinstance(argument, tuple):
+        return tuple(map(_as_input, argument))
     if isinstance(argument, int | float):
         # A number could be baked into the kernel. A scalar tensor on the CPU is passed to it by value, on a
         # GPU too, so that nothing is copied and nothing waits.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from theotune_workers.optimizers.fusion import WORTHWHILE_MODEL, WORTHWHILE_TENSOR, Fused
-from theotune_workers.optimizers.noise import Noise
+from theotune_workers.optimizers.noise import Noise, values_at
 
 Group = dict[str, Any]
 Coefficient = Any
@@ -72,12 +72,14 @@ class Langevin(Optimizer):
                 if parameter.grad is None or not others:
                     continue
                 theta, gradient = _in_memory_order(parameter, parameter.grad)
-                xi = None
-                if scale:
+                fuse = count >= WORTHWHILE_MODEL and end - start >= WORTHWHILE_TENSOR and theta.dim() == 1
+                xi: Tensor | tuple[int, int] | None = None
+                if scale and theta.is_cuda and fuse:
+                    xi = self.noise.key(step), start
+                elif scale:
                     xi = self.noise.draw(step, count, theta.device)
                     if end - start < count or theta.dim() != 1:
                         xi = xi[start:end].view(theta.shape)
-                fuse = count >= WORTHWHILE_MODEL and end - start >= WORTHWHILE_TENSOR and theta.dim() == 1
                 (_fused_move if fuse else _move)(theta, gradient, xi, scale, *others)
         self.param_groups[0]["step"] = step + 1
         return loss
@@ -114,14 +116,17 @@ class Langevin(Optimizer):
 def _move(
     theta: Tensor,
     gradient: Tensor,
-    xi: Tensor | None,
+    xi: Tensor | tuple[Any, Any] | None,
     scale: Coefficient,
     decay: Coefficient | None,
     pull: Tensor | None,
     descend: Callable[..., None],
     *coefficients: Coefficient,
 ) -> None:
-    """One step of one tensor, compiled or not. A term that is None is switched off."""
+    """One step of one tensor, compiled or not. A term that is None is switched off.
+
+    `xi` is the noise, or the key and position from which to make it here.
+    """
     if gradient.dtype.itemsize < 4:
         gradient = gradient.float()  # a small ε is 0 in float16
     if decay is not None:
@@ -131,7 +136,7 @@ def _move(
         theta.addcmul_(theta, pull.to(theta.device))
     descend(theta, gradient, *coefficients)
     if xi is not None:
-        theta.add_(xi, alpha=scale)
+        theta.add_(values_at(*xi, theta) if isinstance(xi, tuple) else xi, alpha=scale)
 
 
 _fused_move = Fused(_move, otherwise=_move)

@@ -1,9 +1,10 @@
 """Standard normal noise that follows from a seed, a step and a position, with no running state.
 
-On the CPU, `normal_` draws on one core and would take most of a step. So there each value is computed from
-its position, which vectorises and spreads over the cores.
+`normal_` would take most of a step: on the CPU it draws on one core, and on a GPU it is one more pass over
+memory. A value that is computed from its position vectorises, and can be made inside the step's own kernel.
 """
 
+import functools
 import math
 from types import ModuleType
 from typing import Any
@@ -21,7 +22,6 @@ class Noise:
     """A vector of independent standard normal values for each step.
 
     Optimizers that are given the same `Noise` and step in lockstep pay for one draw between them.
-    A GPU draws with torch's own generator, so its values differ from the CPU's and depend on `count` too.
     """
 
     def __init__(self, seed: int) -> None:
@@ -33,6 +33,10 @@ class Noise:
     def __reduce__(self) -> tuple[Any, ...]:
         return Noise, (self.seed,)
 
+    def key(self, step: int) -> int:
+        """The counter from which this step's first two values are made."""
+        return _key(self.seed, step)
+
     def draw(self, step: int, count: int, device: torch.device) -> Tensor:
         """The first `count` values of this step, in float32. The draw of another step overwrites them."""
         latest = self._latest.get(device)
@@ -43,9 +47,9 @@ class Noise:
         else:
             pairs = torch.empty((count + 1) // 2, dtype=torch.int64, device=device)
             values = pairs.view(torch.float32)[:count]
-        key = int(np.random.SeedSequence(self.seed, spawn_key=(step,)).generate_state(1, np.uint64)[0]) // 2
+        key = self.key(step)
         if device.type != "cpu":
-            values.normal_(generator=torch.Generator(device).manual_seed(key))
+            _fill_with_torch(pairs, key)
         elif count >= WORTHWHILE_MODEL:
             _fused_fill(pairs, key)
         else:
@@ -54,8 +58,20 @@ class Noise:
         return values
 
 
-def _normal_pairs(counters: Any, arrays: ModuleType) -> Any:
-    """Two float32 normal values packed into each int64, from int64 counters; `arrays` is NumPy or torch.
+def values_at(key: Any, start: Any, like: Tensor) -> Tensor:
+    """A step's values from position `start` on, each made by itself, so that it fuses into what uses it."""
+    positions = torch.arange(len(like), device=like.device) + start
+    radius, angle = _polar((positions >> 1) + key, torch)
+    return radius * torch.cos(angle - (positions & 1).float() * (math.pi / 2))
+
+
+@functools.lru_cache(16)
+def _key(seed: int, step: int) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=(step,)).generate_state(1, np.uint64)[0]) // 2
+
+
+def _polar(counters: Any, arrays: ModuleType) -> tuple[Any, Any]:
+    """A normal point in the plane for each int64 counter, in float32; `arrays` is NumPy or torch.
 
     The bits are SplitMix64's (Steele, Lea and Flood, 2014), here in signed arithmetic that wraps around.
     Box and Muller's transform spends 32 of them on the radius, which reaches 6.6, and 32 on the angle.
@@ -69,16 +85,19 @@ def _normal_pairs(counters: Any, arrays: ModuleType) -> Any:
 
     high = arrays.asarray(arrays.asarray(bits >> 32, dtype=arrays.int32), dtype=arrays.float32)
     low = arrays.asarray(arrays.asarray(bits, dtype=arrays.int32), dtype=arrays.float32)
-    radius = arrays.sqrt(-2 * arrays.log(abs(high + 0.5) * 2.0**-31))
-    angle = low * (math.pi * 2.0**-31)
+    return arrays.sqrt(-2 * arrays.log(abs(high + 0.5) * 2.0**-31)), low * (math.pi * 2.0**-31)
 
+
+def _normal_pairs(counters: Any, arrays: ModuleType) -> Any:
+    """Both coordinates of each point, packed into an int64."""
+    radius, angle = _polar(counters, arrays)
     first = arrays.asarray((radius * arrays.cos(angle)).view(arrays.int32), dtype=arrays.int64)
     second = arrays.asarray((radius * arrays.sin(angle)).view(arrays.int32), dtype=arrays.int64)
     return (first & (2**32 - 1)) | (second << 32)
 
 
-def _fill_with_torch(pairs: Tensor, key: Tensor) -> None:
-    pairs.copy_(_normal_pairs(torch.arange(len(pairs), device="cpu") + key, torch))
+def _fill_with_torch(pairs: Tensor, key: Tensor | int) -> None:
+    pairs.copy_(_normal_pairs(torch.arange(len(pairs), device=pairs.device) + key, torch))
 
 
 def _fill_with_numpy(pairs: Tensor, key: int) -> None:
