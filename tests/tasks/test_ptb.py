@@ -45,6 +45,17 @@ def test_parameter_counts_are_those_of_the_papers_models(layers, count):
         assert sum(tensor.numel() for tensor in AwdLstm(10_000, layers).parameters()) == count
 
 
+def test_idle_units_change_no_output_state_or_gradient(monkeypatch):
+    monkeypatch.setattr("theotune_workers.tasks.awd_lstm.ALIGNING_DEVICES", ["cpu"])
+    layer = WeightDroppedLstm(5, 11).eval()
+    sequence, state = torch.randn(7, 3, 5), (torch.randn(1, 3, 11), torch.randn(1, 3, 11))
+    results = []
+    for one in (layer, as_library_lstm(layer)):
+        output, reached = one(sequence, state)
+        results.append((output, reached, torch.autograd.grad(output.square().sum(), [*one.parameters()])))
+    torch.testing.assert_close(*results)
+
+
 def test_the_real_corpus_has_its_published_size():
     require("ptb")
     workload = load("ptb/lstm1")

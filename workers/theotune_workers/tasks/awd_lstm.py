@@ -17,6 +17,8 @@ BETWEEN_DROPOUT = 0.25
 OUTPUT_DROPOUT = 0.4
 RECURRENT_DROPOUT = 0.5
 
+ALIGNING_DEVICES = ("cuda",)
+
 State = tuple[Tensor, Tensor]
 """One layer's hidden and cell state."""
 
@@ -84,10 +86,13 @@ class WeightDroppedLstm(nn.Module):
             zeros = sequence.new_zeros(1, sequence.shape[1], self.width)
             state = zeros, zeros
         recurrent = functional.dropout(self.weight_hh_l0, RECURRENT_DROPOUT, self.training)
-        output, hidden, cell = torch.lstm(
+        weights = [self.weight_ih_l0, recurrent, self.bias_ih_l0, self.bias_hh_l0]
+        if sequence.device.type in ALIGNING_DEVICES:
+            sequence, state, weights = _aligned(sequence, state, weights)
+        found = torch.lstm(
             sequence,
             state,
-            [self.weight_ih_l0, recurrent, self.bias_ih_l0, self.bias_hh_l0],
+            weights,
             has_biases=True,
             num_layers=1,
             dropout=0.0,
@@ -95,4 +100,19 @@ class WeightDroppedLstm(nn.Module):
             bidirectional=False,
             batch_first=False,
         )
+        output, hidden, cell = (tensor[..., : self.width] for tensor in found)
         return output, (hidden.detach().to(sequence.dtype), cell.detach().to(sequence.dtype))
+
+
+def _aligned(sequence: Tensor, state: State, weights: list[Tensor]) -> tuple[Tensor, State, list[Tensor]]:
+    """With idle units added, since a GPU's fast kernels need widths that 8 divides, and 1,150 is not one.
+
+    The weights come end to end in one buffer, as cuDNN wants them.
+    """
+    inputs, units = -sequence.shape[-1] % 8, -state[0].shape[-1] % 8
+    by_gate = [weight.unflatten(0, (4, -1)) for weight in weights]
+    paddings = (0, inputs, 0, units), (0, units, 0, units), (0, units), (0, units)
+    padded = [functional.pad(*pair).flatten(0, 1) for pair in zip(by_gate, paddings, strict=True)]
+    parts = torch.cat([weight.flatten() for weight in padded]).split([weight.numel() for weight in padded])
+    hidden, cell = (functional.pad(tensor, (0, units)) for tensor in state)
+    return functional.pad(sequence, (0, inputs)), (hidden, cell), list(map(Tensor.view_as, parts, padded))
