@@ -138,3 +138,13 @@ def test_packs_hold_every_trial_once_and_fill_the_slots(starts, largest, slots):
         len({(t.seed, t.checkpoint_epoch) for t in pack}) == 1 and len(pack) <= largest for pack in packs
     )
     assert len(packs) % slots == 0 or len(packs) == len(trials)
+
+
+def test_each_round_shares_out_the_next_trials_evenly():
+    trials = [
+        TrialRecord(id=f"{label}{n}", optimizer=label, setting=n, params={}, seed=0, phase="search")
+        for label in "abcd"
+        for n in range(4)
+    ]
+    packs = ["".join(trial.optimizer for trial in pack) for pack in form_packs(trials, largest=4, slots=2)]
+    assert packs == ["aabb", "aabb", "ccdd", "ccdd"]

@@ -21,6 +21,8 @@ PADDING = 4
 MEAN = (0.4914, 0.4822, 0.4465)
 DEVIATION = (0.2023, 0.1994, 0.2010)
 HELD_OUT_ONE_IN = 10
+STEPS_WORTH_COMPILING = 10_000
+"""Of one trial. A few such trials win back the minute or two that compiling takes."""
 
 _ADDRESS = "https://www.cs.toronto.edu/~kriz"
 # By number of classes. The test file comes last.
@@ -50,7 +52,6 @@ PUBLISHED = {
 class Cifar(Supervised):
     """Images are stored height × width × colour, so batches are channels-last without a copy."""
 
-    compilable = True
     replayable = True
 
     def __init__(self, task: TaskSpec, device: torch.device) -> None:
@@ -62,6 +63,7 @@ class Cifar(Supervised):
         train, validation = (everything, test) if task.protocol == "paper" else _hold_out(everything)
         super().__init__(task, device, train, validation, test)
         self.official = found.official
+        self.compilable = task.epochs * self.steps_per_epoch >= STEPS_WORTH_COMPILING
         if device.type == "cpu":
             self.evaluation_batch_size = 128  # larger activations fall out of the cache
         # Spelt out for a row of pixels: a broadcast over three values at a time is not vectorised.

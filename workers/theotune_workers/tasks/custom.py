@@ -35,7 +35,7 @@ class Task:
     compile: bool = False
     """Whether to use `torch.compile` on a GPU."""
     replay: bool = False
-    """Whether to replay CUDA graphs on a GPU. A step must run the same kernels for batches of one shape."""
+    """Promises that a step runs the same kernels for all batches of one shape, so that it can be recorded."""
 
     def __post_init__(self) -> None:
         if isinstance(self.model, nn.Module) or not callable(self.model):

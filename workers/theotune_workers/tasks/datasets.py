@@ -50,6 +50,10 @@ class Split:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def resident(self) -> bool:
+        return self._resident is not None
+
     def subset(self, indices: Tensor) -> "Split":
         return Split(self._source, self._rows[indices], self._collate)
 

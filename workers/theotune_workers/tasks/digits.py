@@ -15,6 +15,7 @@ HELD_OUT = 360  # a fifth of the images for validation, and another for test
 class Digits(Supervised):
     official = True
     stackable = True
+    replayable = True
     cheap = True
 
     def __init__(self, task: TaskSpec, device: torch.device) -> None:

@@ -55,7 +55,10 @@ class OwnTask(Supervised):
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
-        self.compilable, self.replayable = given.compile, given.replay
+        self.compilable = given.compile
+        # Some of torch's layers read values on the host. A tape notices that, but a CUDA graph fails.
+        stock = device.type == "cpu" and all(map(_is_stock, [*model.modules(), loss]))
+        self.replayable = given.replay or (stock and self._data["train"].resident)
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
         self.cheap = not convolves and parameters * steps <= _CHEAP_PARAMETER_STEPS
         # Without gradients, a few times the training batch fits wherever that does.
@@ -139,6 +142,15 @@ class OwnTask(Supervised):
         except RuntimeError:
             return False
         return True
+
+
+def _is_stock(code: Any) -> bool:
+    """Whether calling a layer or function runs only torch's code, which does the same at every step."""
+    if not isinstance(code, nn.Module):
+        return str(getattr(code, "__module__", None)).startswith(("torch.nn.", "torch._C._nn"))
+    hooks = code._forward_hooks, code._forward_pre_hooks, code._backward_hooks, code._backward_pre_hooks
+    held = filter(callable, vars(code).values())
+    return _is_stock(type(code)) and not any(hooks) and all(map(_is_stock, held))
 
 
 def _channels_last(model: nn.Module) -> nn.Module:

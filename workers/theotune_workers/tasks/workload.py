@@ -58,7 +58,7 @@ class Workload(ABC):
     compilable: bool = False
     """Whether `loss` may go through `torch.compile` on CUDA: few batch shapes, and no cuDNN RNN."""
     replayable: bool = False
-    """Whether `loss` runs the same kernels for every batch of one shape, as a CUDA graph does."""
+    """Whether `loss` runs the same kernels for every batch of one shape, so that they can be recorded."""
     recurrent: bool = False
     """Whether the model has cuDNN's recurrent layers, which rules out autocast under `precision: auto`."""
     cheap: bool = False

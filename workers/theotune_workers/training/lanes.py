@@ -6,16 +6,17 @@ trial's weights are copied into it: that is cheap, and graphs for every trial an
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from theotune_workers.tasks.workload import Batch, Loss
+from theotune_workers.training.replay import Replayed, as_cuda_graph
 from theotune_workers.training.weights import Weights
 
 Pass = Callable[[Weights, Batch, Any], Loss]
@@ -58,27 +59,15 @@ class _Lane:
         self.weights.model.train()
         self.buffers = _buffers(self.weights)
         self._run = run
-        self._pool = torch.cuda.graph_pool_handle()
-        self._seen: set[Hashable] = set()
-        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Any], Loss]] = {}
+        self._replayed = Replayed(partial(as_cuda_graph, torch.cuda.graph_pool_handle()))
 
     def run(self, batch: Batch, carried: Any) -> Loss:
-        given, structure = tree_flatten((batch.inputs, batch.targets, carried))
-        shapes = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in given)
-        if shapes not in self._seen:  # it compiles and picks its kernels, which a capture would not allow
-            self._seen.add(shapes)
-            return self._run(self.weights, batch, carried)
-        if shapes not in self._graphs:
-            graph, slots = torch.cuda.CUDAGraph(), tree_map_only(Tensor, Tensor.clone, given)
-            inputs, targets, carried = tree_unflatten(slots, structure)
-            with torch.cuda.graph(graph, self._pool, self.stream, capture_error_mode="thread_local"):
-                self._graphs[shapes] = graph, slots, self._run(self.weights, Batch(inputs, targets), carried)
-        graph, slots, loss = self._graphs[shapes]
-        for slot, leaf in zip(slots, given, strict=True):
-            if isinstance(slot, Tensor):
-                slot.copy_(leaf)
-        graph.replay()
-        return tree_map_only(Tensor, Tensor.clone, loss)
+        return self._replayed(
+            lambda inputs, targets, carried: self._run(self.weights, Batch(inputs, targets), carried),
+            batch.inputs,
+            batch.targets,
+            carried,
+        )
 
 
 def _buffers(weights: Weights) -> list[list[Tensor]]:

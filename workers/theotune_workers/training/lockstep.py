@@ -30,8 +30,8 @@ class Lockstep:
             self._stack = Stack(workload, members)
             for learner, row in zip(learners, self._stack.rows, strict=True):
                 learner.move(*row)
-        elif count := footprint(workload).lanes:
-            self._lanes = Lanes(self._pass, members, count)
+        elif workload.replayable and workload.device.type == "cuda":
+            self._lanes = Lanes(self._pass, members, footprint(workload).lanes)
         self._carried: dict[Learner, Any] = {}
 
     def train(self, seed: int, steps: int | None = None) -> list[float]:
@@ -85,10 +85,12 @@ class Lockstep:
 
 
 def _pass(workload: Workload) -> Pass:
-    compiled = workload.compilable and workload.device.type == "cuda"
-    torch.backends.cudnn.benchmark = compiled  # it pays where batch shapes are few
-    # The model is an argument, so one compiled graph serves every learner.
-    for_full_batches = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
+    torch.backends.cudnn.benchmark = workload.compilable or workload.replayable  # where shapes are few
+    for_full_batches = workload.loss  # an epoch's short last batch is not worth compiling for
+    if workload.compilable and workload.device.type == "cuda":
+        # The model is an argument, so one compiled graph serves every learner.
+        compiled = torch.compile(workload.loss, dynamic=False)
+        for_full_batches = torch._dynamo.config.patch(suppress_errors=True)(compiled)  # else it runs eagerly
 
     def run(weights: Weights, batch: Batch, carried: Any) -> Loss:
         loss = for_full_batches if len(batch.targets) == workload.task.batch_size else workload.loss

@@ -18,6 +18,7 @@ _LANES_SHARE = 0.15  # of a card, which leaves room for trials where several pac
 _MOST_STACKED = 64
 _MOST_UNSTACKED = 16
 _MOST_LANES = 4
+_CACHE_BYTES = 12 * 2**20  # one core's part of the last cache; a replayed stack is fastest when it fits
 
 
 class Footprint(NamedTuple):
@@ -43,12 +44,14 @@ def footprint(workload: Workload) -> Footprint:
     return _footprints[workload]
 
 
-def pack_size(device: torch.device, share: float, needs: Footprint, stacked: bool) -> int:
-    weights, activations, lanes = needs
+def pack_size(workload: Workload, share: float, needs: Footprint, stacked: bool) -> int:
+    device, (weights, activations, lanes) = workload.device, needs
     room = _HOST_BYTES
     if device.type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
         room = int(_DEVICE_SHARE * share * total) - torch.cuda.memory_allocated(device)
+    elif stacked and workload.replayable:
+        return max(1, min(_MOST_STACKED, _CACHE_BYTES // (5 * weights + 2 * activations)))
     # Stacked trials hold their activations, and the gradients of those, all at once; the others in turn.
     if stacked:
         return max(1, min(_MOST_STACKED, room // (_COPIES * weights + 2 * activations)))

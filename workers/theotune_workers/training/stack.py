@@ -14,6 +14,7 @@ from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Workload
 from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast, precision
+from theotune_workers.training.replay import Replayed, as_tape
 from theotune_workers.training.weights import Weights, attributes, initial_model, views
 
 # Weights and activations of one trial. Past this, arithmetic outweighs the overhead that stacking saves.
@@ -33,6 +34,8 @@ class Stack:
         self._workload, self._model = workload, first.model
         self._leaves = [view.detach().requires_grad_() for view in views(vectors, first.parameters)]
         self._gradients = views(gradients, first.parameters)
+        taped = workload.replayable and workload.device.type == "cpu"
+        self._replayed = Replayed(as_tape) if taped else None
         self._buffers = []
         for buffers in zip(*(member.model.buffers() for member in members), strict=True):
             self._buffers.append(torch.stack(buffers))
@@ -50,14 +53,18 @@ class Stack:
 
     def backward(self, batch: Batch) -> Tensor:
         """Set every member's gradient, and return their losses."""
+        if self._replayed:
+            return self._replayed(self._backward, batch.inputs, batch.targets)
+        return self._backward(batch.inputs, batch.targets)
 
+    def _backward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         def loss(inputs: Tensor, *tensors: Tensor) -> Tensor:
             self._install(tensors)
             with _WeightFirst():
-                return self._workload.loss(self._model, batch._replace(inputs=inputs), None).objective
+                return self._workload.loss(self._model, Batch(inputs, targets), None).objective
 
         # Shared inputs would merge the members' products into one, whose rounding depends on their number.
-        inputs = batch.inputs.expand(len(self.rows), *batch.inputs.shape)
+        inputs = inputs.expand(len(self.rows), *inputs.shape)
         try:
             with autocast(self._workload):
                 losses = torch.vmap(loss, randomness="same")(inputs, *self._leaves, *self._buffers)
@@ -98,13 +105,15 @@ def _stacks_faithfully(workload: Workload) -> bool:
     if weights + activations > _SMALL_BYTES[workload.device.type]:
         return False
     model = initial_model(workload, 0).train()
-    batch = next(workload.batches(torch.Generator().manual_seed(0)))
+    # A stack runs the first, records the second and replays the third.
+    batches = [next(workload.batches(torch.Generator().manual_seed(seed))) for seed in range(3)]
     alone, members = Weights(model), [Weights(model), Weights(model)]
     before = attributes(alone.model)
-    seed_globals(0, workload.device)
-    with autocast(workload):
-        objective = workload.loss(alone.model, batch, None).objective
-    alone.backward(objective)
+    for seed, batch in enumerate(batches):
+        seed_globals(seed, workload.device)
+        with autocast(workload):
+            objective = workload.loss(alone.model, batch, None).objective
+        alone.backward(objective)
     after = attributes(alone.model)
     if len(before) != len(after) or any(map(operator.is_not, before, after)):
         return False  # it keeps state in Python, where a stack would run the first member's code alone
@@ -112,10 +121,11 @@ def _stacks_faithfully(workload: Workload) -> bool:
         stack = Stack(workload, members)
         for member, row in zip(members, stack.rows, strict=True):
             member.move(*row)
-        seed_globals(0, workload.device)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
-            stack.backward(batch)
+            for seed, batch in enumerate(batches):
+                seed_globals(seed, workload.device)
+                stack.backward(batch)
     except Exception:  # the model runs alone, so this is one of vmap's many ways to refuse
         return False
     expected, found = ([one.gradient, *one.model.buffers()] for one in (alone, members[1]))

@@ -47,7 +47,7 @@ def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -
         device="cuda" if device.type == "cuda" else "cpu",
         precision=precision(workload),
         software=_software(),
-        pack_size=pack_size(device, share, needs, can_stack(workload)),
+        pack_size=pack_size(workload, share, needs, can_stack(workload)),
         cheap=workload.cheap,
     )
 
