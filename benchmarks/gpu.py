@@ -4,7 +4,7 @@
 
 Without a GPU, this shows that the command works, and its times mean nothing:
 
-    python benchmarks/gpu.py --device cpu --tasks cifar10/cnn ptb/lstm1 --fraction 0.01 --settings 2 --runs 1
+    python benchmarks/gpu.py --device cpu --tasks cifar10/cnn --fraction 0.1 --runs 1 --parameters 2000000
 """
 
 import argparse
@@ -27,7 +27,6 @@ from theotune_spaces.optimizers import OPTIMIZERS
 from theotune_spaces.plan import grid
 from theotune_spaces.resolve import resolve
 from theotune_spaces.spec import Params, Spec
-from theotune_workers.optimizers.noise import Noise
 from theotune_workers.optimizers.theopoula import TheoPouLa
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.tasks.supervised import Examples, Supervised, full_steps
@@ -77,20 +76,35 @@ def time_step(device: torch.device, parameters: int, runs: int) -> None:
     """On one vector, as in a pack. `θ += g` moves the same 12 bytes an element and does little else."""
     theta = torch.zeros(parameters, device=device)
     theta.grad = gradient = 0.01 * torch.randn_like(theta)
-    shared = Noise(0)
     steps = {
-        "moving its bytes": [lambda: theta.add_(gradient)] * TIMED_STEPS,
-        "with its own noise": [TheoPouLa([theta]).step] * TIMED_STEPS,
-        f"in a pack of {TIMED_STEPS}": [TheoPouLa([theta], noise=shared).step for _ in range(TIMED_STEPS)],
-        "without noise": [TheoPouLa([theta], beta=math.inf).step] * TIMED_STEPS,
+        "moving its bytes": lambda: theta.add_(gradient),
+        "with noise": TheoPouLa([theta]).step,
+        "without noise": TheoPouLa([theta], beta=math.inf).step,
     }
-    contenders = {
-        name: waited_for(device, lambda each=each: [step() for step in each]) for name, each in steps.items()
-    }
+    repeated = {name: lambda s=step: [s() for _ in range(TIMED_STEPS)] for name, step in steps.items()}
+    contenders = {name: waited_for(device, work) for name, work in repeated.items()}
     medians(contenders, runs=1)  # compiles
-    seconds = medians(contenders, runs)
-    for name, taken in seconds.items():
-        print(f"  {name:<20}{1e6 * taken / TIMED_STEPS:9.0f} µs  {taken / seconds['moving its bytes']:5.2f}×")
+    clocks = {"wall": medians(contenders, runs)}
+    if device.type == "cuda":
+        rounds = [[card_seconds(work) for work in repeated.values()] for _ in range(runs)]
+        clocks["card"] = dict(zip(steps, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    for name in steps:
+        cells = (
+            f"  {clock} {1e6 * at[name] / TIMED_STEPS:6.0f} µs {at[name] / at['moving its bytes']:5.2f}×"
+            for clock, at in clocks.items()
+        )
+        print(f"  {name:<18}", *cells)
+
+
+def card_seconds(work: Callable[[], object]) -> float:
+    """Queued behind other work, as a step is behind its backward pass, so that Python's time is hidden."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(10**8)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000
 
 
 def load(name: str, epochs: int, options: argparse.Namespace) -> tuple[Spec, Workload]:
@@ -98,6 +112,7 @@ def load(name: str, epochs: int, options: argparse.Namespace) -> tuple[Spec, Wor
     task = {"name": name, "epochs": epochs, "schedule": "constant", "precision": options.precision}
     spec = resolve({"task": task, "optimizers": {"theopoula": None}})
     workload = load_workload(spec.task, options.device)
+    workload.compilable = isinstance(workload, Supervised) and not options.eager  # as over the paper's epochs
 
     def cut(rows: Tensor) -> Tensor:
         return rows[: max(3, round(options.fraction * len(rows)))]
@@ -196,10 +211,13 @@ def main() -> None:
     parser.add_argument("--precision", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument("--fraction", type=float, default=1.0, help="of the data that makes an epoch")
     parser.add_argument("--settings", type=int, default=len(PAPER_GRID), help="of the paper's grid")
-    parser.add_argument("--parameters", type=int, default=10_000_000, help="for the step alone")
+    parser.add_argument(
+        "--parameters", type=int, nargs="*", default=[10**7, 10**8], help="for the step alone"
+    )
+    parser.add_argument("--eager", action="store_true", help="do not compile the models, as in a short run")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    if not 0 < options.fraction <= 1 or min(options.settings, options.parameters, options.runs) < 1:
+    if not 0 < options.fraction <= 1 or min(options.settings, *options.parameters, options.runs) < 1:
         parser.error("--fraction lies in (0, 1], and --settings, --parameters and --runs are at least 1")
     on_gpu = options.device.type == "cuda"
     if on_gpu and not torch.cuda.is_available():
@@ -211,9 +229,11 @@ def main() -> None:
 
     card = torch.cuda.get_device_name(options.device) if on_gpu else "CPU"
     print(f"{card}, torch {torch.__version__}; medians of {options.runs} alternating runs after a first")
-    print(f"TheoPouLa.step, {options.parameters:,} parameters")
-    passed = [check_step(options.device, options.parameters)]
-    time_step(options.device, options.parameters, options.runs)
+    passed = []
+    for parameters in options.parameters:
+        print(f"TheoPouLa.step, {parameters:,} parameters")
+        passed.append(check_step(options.device, parameters))
+        time_step(options.device, parameters, 5 * options.runs)
     for name in options.tasks:
         print(name, flush=True)
         torch.compiler.reset()  # one process compiles a function only so many times

@@ -32,7 +32,7 @@ def load(path: str) -> tuple[Spec, Workload]:
     spec = Spec.model_validate(json.loads(Path(path).read_text()))
     workload = load_workload(spec.task, torch.device("cpu"))
     for label, entry in spec.optimizers.items():  # imports all that trials will need
-        _optimizer(spec, label, next(grid(entry.space)), workload.model())
+        library_optimizer(spec, label, next(grid(entry.space)), workload.model())
     return spec, workload
 
 
@@ -42,7 +42,7 @@ def train(path: str, label: str, params: Params, seed: int, test: bool) -> Itera
     model = initial_model(workload, seed)
     if isinstance(workload, Cifar):
         model = model.to(memory_format=torch.contiguous_format)
-    optimizer = _optimizer(spec, label, params, model)
+    optimizer = library_optimizer(spec, label, params, model)
     drops = [round(spec.task.decay_at * spec.task.epochs)] if spec.task.schedule == "step" else []
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, drops, spec.task.decay_factor)
     sign, best, best_weights = 1 if workload.direction == "minimize" else -1, (math.inf, math.inf), {}
@@ -78,7 +78,9 @@ def best_score(workload: Workload, scores: list[float]) -> float:
     return (min if workload.direction == "minimize" else max)(scores)
 
 
-def _optimizer(spec: Spec, label: str, params: Params, model: torch.nn.Module) -> torch.optim.Optimizer:
+def library_optimizer(
+    spec: Spec, label: str, params: Params, model: torch.nn.Module
+) -> torch.optim.Optimizer:
     use = spec.optimizers[label].use
     own, options = split_setting(use, params, spec.task)
     if use == "theopoula":
@@ -87,7 +89,8 @@ def _optimizer(spec: Spec, label: str, params: Params, model: torch.nn.Module) -
         own["betas"] = own.pop("beta1"), own.pop("beta2")
     known = OPTIMIZERS[use]
     kind = pkgutil.resolve_name("pytorch_optimizer:AdamP" if use == "adamp" else known.implementation)
-    fused = {"fused": True} if "fused" in inspect.signature(kind).parameters else {}
+    fusable = "fused" in inspect.signature(kind).parameters
+    fused = {"fused": True} if fusable and (use != "adagrad" or next(model.parameters()).is_cpu) else {}
     return kind(model.parameters(), **own, **known.arguments, **fused, weight_decay=options.weight_decay)
 
 

@@ -1,8 +1,10 @@
 """The peer of `gpu.py`: one trial as people usually write it. Eager, a DataLoader, a per-tensor optimizer."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from PIL import Image
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from theotune_workers.tasks import awd_lstm
 from theotune_workers.tasks.cifar import DEVIATION, MEAN, PADDING, SIDE, Cifar
 from theotune_workers.tasks.workload import Batch, Workload
 
@@ -48,7 +51,7 @@ class UsualTrial:
                 self._validate_on(self._images("validation"))
             else:  # scripts for language models keep the text on the device, as we do
                 self.train(self.workload.batches(torch.default_generator))
-                with torch.no_grad(), self._autocast():
+                with torch.no_grad(), self._forward():
                     self.workload.evaluate([self.model.eval()], "validation")
 
     def train(self, batches: Iterable[Batch]) -> float:
@@ -57,7 +60,7 @@ class UsualTrial:
         carried, losses = None, []
         for batch in batches:
             self.optimizer.zero_grad()
-            with self._autocast():
+            with self._forward():
                 objective, carried = self.workload.loss(self.model, batch, carried)
             objective.backward()
             if self.workload.task.clip:
@@ -70,7 +73,7 @@ class UsualTrial:
     @torch.no_grad()
     def _validate_on(self, batches: Iterable[Batch]) -> int:
         self.model.eval()
-        with self._autocast():
+        with self._forward():
             return int(sum((self.model(batch.inputs).argmax(1) == batch.targets).sum() for batch in batches))
 
     def _images(self, split: str) -> Iterable[Batch]:
@@ -86,5 +89,11 @@ class UsualTrial:
         for tensors in self.loaders[split]:
             yield Batch(*(tensor.to(self.device, non_blocking=True) for tensor in tensors))
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+    @contextmanager
+    def _forward(self) -> Iterator[None]:
+        """Under autocast, and with the widths that `nn.LSTM` would use."""
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16),
+            mock.patch.object(awd_lstm, "ALIGNING_DEVICES", ()) if self.workload.recurrent else nullcontext(),
+        ):
+            yield

@@ -1,7 +1,5 @@
 """Carrying out errands on this worker's device: loading the task, training packs, saving their work."""
 
-import ctypes
-import platform
 import sys
 import time
 import traceback
@@ -19,6 +17,7 @@ from theotune_workers.search.errands import Answer, Errand
 from theotune_workers.search.link import Away, DiskFull, Link, Refused
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.tasks.workload import Workload
+from theotune_workers.training.allocator import keep_freed_memory
 from theotune_workers.training.pack import Pack
 from theotune_workers.training.survey import survey
 
@@ -34,7 +33,7 @@ class Bench:
         self._share = gpus or 1.0
         self._disk_patience = _DISK_PATIENCE_SECONDS
         torch.set_num_threads(cpus)
-        _keep_freed_memory()
+        keep_freed_memory()
 
     def run(self, errand: Errand) -> Iterator[Answer]:
         """One answer for each step. An exception is a mistake in the task: a lost worker raises none."""
@@ -133,14 +132,6 @@ class Bench:
             except tenacity.RetryError:
                 self._disk_patience = 0
                 print(f"The service's disk is full: the model of trial {id} is not kept.", file=sys.stderr)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands each step's tensors back to the system, and faulting them in again costs a sixth of it."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def _warm_up(device: torch.device) -> None:
