@@ -1,7 +1,7 @@
 """An experiment's progress as sums over its trials, so that a change to a few need not count them all."""
 
 from collections import Counter
-from typing import get_args
+from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -34,7 +34,8 @@ def of_some(db: Connection, experiment: Experiment, ids: list[str]) -> Tally:
 def as_stored(experiment: Experiment) -> Tally:
     stored = experiment.progress
     done = round(stored.fraction * stored.planned * experiment.spec.task.epochs)
-    return Counter({**stored.states, "reused": stored.reused, "spent": stored.epochs_spent, "done": done})
+    sums: dict[Any, Any] = {"reused": stored.reused, "spent": stored.epochs_spent, "done": done}
+    return Counter(sums | stored.states)
 
 
 def summed(experiment: Experiment, tally: Tally) -> Progress:
