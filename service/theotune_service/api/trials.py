@@ -3,7 +3,7 @@
 import threading
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
@@ -29,7 +29,7 @@ class Metrics(BaseModel):
     items: list[Epoch]
 
 
-@router.get("/experiments/{id}/trials")
+@router.get("/experiments/{id}/trials", response_model=TrialPage)
 def list_trials(
     service: Service,
     id: str,
@@ -38,12 +38,13 @@ def list_trials(
     optimizer: str | None = None,
     state: TrialState | None = None,
     phase: Phase | None = None,
-) -> TrialPage:
+) -> Response:
     with _one_page_at_a_time, service.database.transaction() as db:
         items, cursor = trials.page(db, id, limit, after, optimizer, state, phase)
         if not items:
             experiments.get(db, id)  # an unknown experiment is an error, not an empty page
-    return TrialPage(items=items, next=cursor)
+        # Written here, because FastAPI would hand the page to another thread to validate it again.
+        return Response(TrialPage(items=items, next=cursor).model_dump_json(), media_type="application/json")
 
 
 @router.get("/trials/{id}")
