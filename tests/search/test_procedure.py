@@ -86,6 +86,14 @@ def test_tpe_learns_from_its_earlier_waves():
     assert sum(near[40:]) > sum(near[:20])
 
 
+def test_gp_learns_though_most_settings_are_pruned():
+    space = {"adam": {"lr": {"min": 1e-15, "max": 1e3, "log": True}}}
+    trials = search(space, epochs=30, search={"sampler": "gp", "trials": 45}, confirm=0)
+    near = [abs(math.log10(trial.params["lr"]) + 2) < 1.5 for trial in trials]
+    assert [trial.state for trial in trials[:15]].count("pruned") > 7
+    assert sum(near[15:]) > 15  # a sixth of the range is near, so random search would give 5 ± 2
+
+
 @given(st.integers(0, 30), st.sampled_from(["auto", "asha", "hyperband"]))
 def test_pruning_survives_a_kill_at_any_point(lives, pruner):
     spec = {"optimizers": {"adam": {"lr": RATES}}, "epochs": 30, "search": {"pruner": pruner, "seeds": 2}}

@@ -67,9 +67,10 @@ class Study:
         self._scores += [score for _, score, _ in results if score is not None]
         maximize = self.optuna.direction == optuna.study.StudyDirection.MAXIMIZE
         # Optuna ignores failed trials, and would keep returning to where training diverges.
+        # Its Gaussian process ignores pruned ones too, and may never see enough others to start.
         worst = (min if maximize else max)(self._scores, default=None)
         for setting, score, pruned in results:
-            if pruned:
+            if pruned and self._sampler != "gp":
                 self.optuna.tell(setting.asked, state=TrialState.PRUNED)
             elif score is not None:
                 self.optuna.tell(setting.asked, score)
