@@ -33,6 +33,8 @@ def load(path: str) -> tuple[Spec, Workload]:
     workload = load_workload(spec.task, torch.device("cpu"))
     for label, entry in spec.optimizers.items():  # imports all that trials will need
         library_optimizer(spec, label, next(grid(entry.space)), workload.model())
+    if isinstance(workload, Cifar):
+        _loader(workload, "train")
     return spec, workload
 
 

@@ -11,7 +11,7 @@ _CURVES = ("train_loss", "validation", "validation_loss")
 GRID = {  # on two workers: two rounds of packs of four, and then two confirmation runs
     "name": "grid",
     "reuse": False,
-    "task": {"name": "digits", "epochs": 140},  # time enough to strike after a checkpoint
+    "task": {"name": "digits", "epochs": 300},  # time enough to strike after a checkpoint
     "optimizers": {"theopoula": {"lr": RATES, "eps": EPSILONS}},
     "search": {"pruner": "none", "seeds": SEEDS},
     "confirm": {"top": 1, "seeds": 2},
