@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from torch import nn
 
 from tests.training.own_code import HERE, Recurrent, convolutional, linear, normed, own, plain_convolutional
 from tests.training.packs import load, trial
@@ -46,6 +47,19 @@ def test_dropout_batch_norm_clipping_and_decay_match_a_plain_loop(model, stacked
     assert can_stack(workload) is stacked
     for one in trials:
         assert_same(together[one.id], plain_loop(workload, one, 2))
+
+
+@pytest.mark.parametrize("padded", [1, 90])
+def test_no_member_of_a_stack_trains_an_embedding_s_padding(padded):
+    def model():
+        return nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.Flatten(), nn.Linear(12, 3))
+
+    tokens = torch.randint(1, 9, (96, 3), generator=torch.Generator().manual_seed(0))
+    tokens[:padded, -1] = 0
+    data = dict.fromkeys(["train", "validation", "test"], (tokens, tokens[:, 0] % 3))
+    workload, one = own(model, {"precision": "float64"}, **data), trial("adam")
+    assert can_stack(workload)
+    assert_same(trained(workload, [trial("sgd"), one])[one.id], plain_loop(workload, one, 1))
 
 
 def test_an_optimizer_that_needs_a_closure_gets_one():

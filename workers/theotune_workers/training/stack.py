@@ -60,7 +60,7 @@ class Stack:
     def _backward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         def loss(inputs: Tensor, *tensors: Tensor) -> Tensor:
             self._install(tensors)
-            with _WeightFirst():
+            with _Stackable():
                 return self._workload.loss(self._model, Batch(inputs, targets), None).objective
 
         # Shared inputs would merge the members' products into one, whose rounding depends on their number.
@@ -80,17 +80,22 @@ class Stack:
             table[name] = tensors[position]
 
 
-class _WeightFirst(TorchFunctionMode):
-    """Computes linear layers as (W·xᵀ)ᵀ, so that W's gradient arrives in W's layout, not transposed."""
+class _Stackable(TorchFunctionMode):
+    """Other forms of the layers that vmap gets wrong or runs slowly."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        kwargs = kwargs or {}
         if func is nn.functional.linear and len(args) == 3 and args[0].ndim == args[1].ndim == 2:
             inputs, weight, bias = args
-            product = torch.mm(weight, inputs.T)
+            product = torch.mm(weight, inputs.T)  # so that W's gradient arrives in W's layout, not transposed
             return (product if bias is None else product.add_(bias[:, None])).T
-        return func(*args, **(kwargs or {}))
+        if func is nn.functional.embedding and kwargs.get("padding_idx") is not None:
+            tokens, table = args  # vmap would keep the gradient from the first member's padding row alone
+            found = func(tokens, table, **kwargs | {"padding_idx": None})
+            return torch.where(tokens[..., None] == kwargs["padding_idx"] % len(table), found.detach(), found)
+        return func(*args, **kwargs)
 
 
 def can_stack(workload: Workload) -> bool:
@@ -109,11 +114,14 @@ def _stacks_faithfully(workload: Workload) -> bool:
     batches = [next(workload.batches(torch.Generator().manual_seed(seed))) for seed in range(3)]
     alone, members = Weights(model), [Weights(model), Weights(model)]
     before = attributes(alone.model)
+    expected: list[Tensor] = []
+    found: list[Tensor] = []
     for seed, batch in enumerate(batches):
         seed_globals(seed, workload.device)
         with autocast(workload):
             objective = workload.loss(alone.model, batch, None).objective
         alone.backward(objective)
+        expected += _left_by_a_pass(alone)
     after = attributes(alone.model)
     if len(before) != len(after) or any(map(operator.is_not, before, after)):
         return False  # it keeps state in Python, where a stack would run the first member's code alone
@@ -126,11 +134,12 @@ def _stacks_faithfully(workload: Workload) -> bool:
             for seed, batch in enumerate(batches):
                 seed_globals(seed, workload.device)
                 stack.backward(batch)
+                found += _left_by_a_pass(members[1])
     except Exception:  # the model runs alone, so this is one of vmap's many ways to refuse
         return False
-    expected, found = ([one.gradient, *one.model.buffers()] for one in (alone, members[1]))
     tolerance = 0.05 if precision(workload) == "bfloat16" else 1e-3
-    return all(
-        (a.double() - b.double()).norm() <= tolerance * a.double().norm()
-        for a, b in zip(expected, found, strict=True)
-    )
+    return all((a - b).norm() <= tolerance * a.norm() for a, b in zip(expected, found, strict=True))
+
+
+def _left_by_a_pass(weights: Weights) -> list[Tensor]:
+    return [tensor.to(torch.float64, copy=True) for tensor in (weights.gradient, *weights.model.buffers())]
