@@ -36,9 +36,11 @@ from theotune_workers.training.survey import survey
 
 TASKS = ["cifar10/vgg11", "cifar10/resnet34", "cifar10/densenet121", "ptb/lstm3"]
 PAPER_GRID = list(grid(OPTIMIZERS["theopoula"].default_space))
-CHECKED_STEPS = 5
-# Gentle, so that rounding does not grow into another trajectory; two, so that a mix-up within a pack shows.
-CHECKED_SETTINGS: list[Params] = [{"lr": lr, "eps": 0.1, "beta": math.inf} for lr in (1e-4, 3e-4)]
+CHECKED_BATCHES = 3  # each is taken twice, so that every shape is replayed
+# Gentle, so that rounding does not grow into another trajectory; more than lanes, so that a mix-up shows.
+CHECKED_SETTINGS: list[Params] = [
+    {"lr": lr, "eps": 0.1, "beta": math.inf} for lr in (1e-4, 2e-4, 3e-4, 4e-4, 5e-4)
+]
 TIMED_STEPS = 15
 
 
@@ -153,7 +155,7 @@ def check_training(name: str, options: argparse.Namespace) -> bool:
     spec, workload = load(name, 1, options)
     bfloat16 = survey(spec, workload, options.device, 1.0).precision == "bfloat16"
     model = workload.model()
-    batches = list(islice(workload.batches(torch.Generator().manual_seed(0)), CHECKED_STEPS))
+    batches = 2 * list(islice(workload.batches(torch.Generator().manual_seed(0)), CHECKED_BATCHES))
     workload.model, workload.batches = lambda: copy.deepcopy(model), lambda generator: iter(batches)
 
     def move(state: dict[str, Tensor]) -> Tensor:

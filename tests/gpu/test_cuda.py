@@ -7,7 +7,7 @@ import torch
 
 from tests.optimizers.problems import noise_of
 from tests.training.own_code import HERE, Recurrent, blobs, convolutional, linear, normed, own
-from tests.training.packs import finish, load, pack_of, trial
+from tests.training.packs import finish, load, pack_of, run, trial
 from tests.training.plain_loop import assert_same, plain_loop, trained
 from theotune_spaces.optimizers import OPTIMIZERS
 from theotune_workers.optimizers.theopoula import TheoPouLa
@@ -74,6 +74,19 @@ def test_the_noise_is_that_of_the_cpu(sizes):
         optimizer.step()
     expected = noise_of(4, 0, sum(sizes)) + noise_of(4, 1, sum(sizes))
     torch.testing.assert_close(torch.cat(tensors).cpu().double(), expected, rtol=0, atol=2e-5)
+
+
+def test_an_optimizer_s_error_fails_its_trial_alone():
+    broken = trial(f"{HERE}:Breaking", lr=0.1, at=9)
+    states = {id: one.state for id, one in run(workload_that_is("replayed"), [broken, *MIXED]).items()}
+    assert states == {broken.id: "failed"} | {one.id: "completed" for one in MIXED}
+
+
+def test_a_pass_too_large_for_a_lane_runs_eagerly(replays):
+    workload = workload_that_is("replayed")
+    workload.share = 1e-9
+    assert_same(trained(workload, MIXED)[MIXED[0].id], plain_loop(workload, MIXED[0], 1))
+    assert not replays
 
 
 def test_a_closure_is_replayed_too():

@@ -1,16 +1,18 @@
 """A replayed pass does what running it does, and only code that cannot vary is replayed unasked."""
 
+import functools
 import itertools
+from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 from tests.training.own_code import blobs, linear, own
 from tests.training.packs import run, trial
-from theotune_workers.training.replay import Replayed, as_tape
+from theotune_workers.training.replay import Replayed, _Tape, as_tape
 from theotune_workers.training.stack import can_stack
 
 LAYERS = [
@@ -40,8 +42,10 @@ def test_replaying_changes_no_bit_of_a_result(layers, precision):
     replayed, plain = (own(model, {"precision": precision}, train=blobs(60)) for _ in range(2))
     plain.replayable = False
     trials = [trial("sgd"), trial("adam")]
-    assert replayed.replayable and can_stack(replayed) == can_stack(plain)
-    assert run(replayed, trials) == run(plain, trials)
+    assume(can_stack(plain))
+    with mock.patch.object(_Tape, "play", autospec=True, side_effect=_Tape.play) as play:
+        assert run(replayed, trials) == run(plain, trials)
+    assert play.call_count > 10
 
 
 def test_python_runs_twice_for_each_shape():
@@ -65,6 +69,11 @@ def test_work_that_depends_on_values_is_run_every_time(work):
         assert torch.equal(replayed(work, torch.arange(3.0) + shift), work(torch.arange(3.0) + shift))
 
 
+def test_a_large_pass_is_not_kept():
+    assert as_tape(lambda: torch.ones(2**10).exp())[1]
+    assert not as_tape(lambda: torch.ones(2**23).exp().exp().sum())[1]
+
+
 class Subclassed(nn.Linear):
     pass
 
@@ -79,7 +88,9 @@ def hooked():
     "fields",
     [
         {"model": lambda: Subclassed(6, 3)},
+        {"model": lambda: nn.utils.parametrizations.weight_norm(Subclassed(6, 3))},
         {"model": hooked},
+        {"model": linear, "loss": functools.wraps(nn.functional.cross_entropy)(lambda a, b: a.sum())},
         {"model": lambda: nn.TransformerEncoderLayer(6, 1, activation=lambda x: x)},
         {"model": linear, "loss": lambda outputs, targets: outputs.sum()},
     ],

@@ -23,7 +23,7 @@ def test_the_facts_of_digits():
 
 
 def test_memory_bounds_the_pack():
-    sizes = [pack_size(own(), 1.0, Footprint(2**n, 2**20, lanes=0), stacked=False) for n in (20, 26, 32)]
+    sizes = [pack_size(own(), Footprint(2**n, 2**20, lanes=0), stacked=False) for n in (20, 26, 32)]
     assert sizes[0] > sizes[1] > sizes[2] == 1
 
 

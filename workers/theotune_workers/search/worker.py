@@ -13,6 +13,7 @@ from ray import tune
 
 from theotune_workers.search.errands import Answer, Errand
 from theotune_workers.search.link import Link
+from theotune_workers.training.allocator import release_freed_memory
 
 if TYPE_CHECKING:
     from theotune_workers.search.bench import Bench
@@ -36,6 +37,7 @@ class Worker(tune.Trainable):
             update.node = socket.gethostname()
         if answer.done:
             self._answers = iter(())  # frees the pack's memory
+            release_freed_memory()
         return {"done": answer.done, "answer": answer.model_dump_json()}
 
     def _run(self, errand: Errand) -> Iterator[Answer]:

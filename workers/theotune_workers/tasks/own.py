@@ -147,10 +147,10 @@ class OwnTask(Supervised):
 def _is_stock(code: Any) -> bool:
     """Whether calling a layer or function runs only torch's code, which does the same at every step."""
     if not isinstance(code, nn.Module):
-        return str(getattr(code, "__module__", None)).startswith(("torch.nn.", "torch._C._nn"))
+        return code is vars(nn.functional).get(getattr(code, "__name__", ""))
+    classes = all(kind.__module__.startswith("torch.nn.") for kind in type(code).__mro__[:-1])
     hooks = code._forward_hooks, code._forward_pre_hooks, code._backward_hooks, code._backward_pre_hooks
-    held = filter(callable, vars(code).values())
-    return _is_stock(type(code)) and not any(hooks) and all(map(_is_stock, held))
+    return classes and not any(hooks) and all(map(_is_stock, filter(callable, vars(code).values())))
 
 
 def _channels_last(model: nn.Module) -> nn.Module:

@@ -1,12 +1,19 @@
-"""The C allocator, set up for training."""
+"""glibc's allocator, set up for training."""
 
 import ctypes
 import platform
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from malloc.h
+
 
 def keep_freed_memory() -> None:
-    """glibc hands each step's tensors back to the system, and faulting them in again costs a sixth of it."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
+    """It would hand each step's tensors back to the system, and fault them in again at the next."""
+    if _GLIBC:
+        _GLIBC.mallopt(_TRIM_THRESHOLD, 2**29)
+        _GLIBC.mallopt(_MMAP_MAX, 0)
+
+
+def release_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -5,6 +5,7 @@ size leaves much of the card idle. A graph is bound to its memory, so each lane 
 trial's weights are copied into it: that is cheap, and graphs for every trial and shape of batch would not be.
 """
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ Pass = Callable[[Weights, Batch, Any], Loss]
 
 class Lanes:
     def __init__(self, run: Pass, members: Sequence[Weights], count: int) -> None:
+        gc.collect()  # earlier lanes may be garbage, and a graph that is freed during a capture breaks it
         self._lanes = [_Lane(run, members[0]) for _ in range(min(count, len(members)))]
         self._lane_of = dict(zip(members, cycle(self._lanes)))
         self._buffers = {member: _buffers(member) for member in members}

@@ -30,7 +30,7 @@ class Lockstep:
             self._stack = Stack(workload, members)
             for learner, row in zip(learners, self._stack.rows, strict=True):
                 learner.move(*row)
-        elif workload.replayable and workload.device.type == "cuda":
+        elif workload.device.type == "cuda" and footprint(workload).lanes:
             self._lanes = Lanes(self._pass, members, footprint(workload).lanes)
         self._carried: dict[Learner, Any] = {}
 
@@ -93,7 +93,7 @@ def _pass(workload: Workload) -> Pass:
         for_full_batches = torch._dynamo.config.patch(suppress_errors=True)(compiled)  # else it runs eagerly
 
     def run(weights: Weights, batch: Batch, carried: Any) -> Loss:
-        loss = for_full_batches if len(batch.targets) == workload.task.batch_size else workload.loss
+        loss = workload.loss if len(batch.targets) < workload.task.batch_size else for_full_batches
         with autocast(workload):
             objective, carried = loss(weights.model, batch, carried)
         weights.backward(objective)

@@ -13,7 +13,7 @@ from theotune_workers.training.weights import initial_model, trainable
 _COPIES = 12  # of the weights in one trial: gradient, three moments and mean, and all again for a probe
 _HOST_BYTES = 2 * 2**30
 _DEVICE_SHARE = 0.8  # the rest is for the CUDA context, workspaces and fragmentation
-_LANES_SHARE = 0.15  # of a card, which leaves room for trials where several packs share it
+_LANES_SHARE = 0.35  # they keep their memory, so the trials and an eager pass must fit beside them
 # Past these sizes a pack is no faster for each trial, and only harder to spread over workers.
 _MOST_STACKED = 64
 _MOST_UNSTACKED = 16
@@ -38,25 +38,27 @@ def footprint(workload: Workload) -> Footprint:
         weights = sum(tensor.nbytes for tensor in trainable(model).values())
         activations, lanes = _activation_bytes(workload, model), 0
         if workload.replayable and workload.device.type == "cuda":
-            room = int(_LANES_SHARE * torch.cuda.get_device_properties(workload.device).total_memory)
-            lanes = max(1, min(_MOST_LANES, room // _lane_bytes(weights, activations)))
+            lanes = min(_MOST_LANES, _room(workload, _LANES_SHARE) // _lane_bytes(weights, activations))
         _footprints[workload] = Footprint(weights, activations, lanes)
     return _footprints[workload]
 
 
-def pack_size(workload: Workload, share: float, needs: Footprint, stacked: bool) -> int:
-    device, (weights, activations, lanes) = workload.device, needs
+def pack_size(workload: Workload, needs: Footprint, stacked: bool) -> int:
+    weights, activations, lanes = needs
     room = _HOST_BYTES
-    if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-        room = int(_DEVICE_SHARE * share * total) - torch.cuda.memory_allocated(device)
+    if workload.device.type == "cuda":
+        room = _room(workload, _DEVICE_SHARE) - torch.cuda.memory_allocated(workload.device)
     elif stacked and workload.replayable:
         return max(1, min(_MOST_STACKED, _CACHE_BYTES // (5 * weights + 2 * activations)))
     # Stacked trials hold their activations, and the gradients of those, all at once; the others in turn.
     if stacked:
         return max(1, min(_MOST_STACKED, room // (_COPIES * weights + 2 * activations)))
-    room -= max(2 * activations, lanes * _lane_bytes(weights, activations))
+    room -= 2 * activations + lanes * _lane_bytes(weights, activations)
     return max(1, min(_MOST_UNSTACKED, room // (_COPIES * weights)))
+
+
+def _room(workload: Workload, part: float) -> int:
+    return int(part * workload.share * torch.cuda.get_device_properties(workload.device).total_memory)
 
 
 def _lane_bytes(weights: int, activations: int) -> int:

@@ -10,6 +10,9 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+_VALUE_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_MOST_TAPE_BYTES = 2**26  # a tape keeps every intermediate result, and gains nothing on large ones
+
 Work = Callable[[], Any]
 Recorder = Callable[[Work], tuple[Any, Work | None]]
 """Does some work. Gives its result and, if it can, what does the work again in the same memory."""
@@ -66,6 +69,7 @@ class _Tape(TorchDispatchMode):
         super().__init__()
         self.repeatable = True
         self._calls: list[Work] = []
+        self._held: dict[int, int] = {}
 
     @torch.no_grad()
     def play(self) -> None:
@@ -74,8 +78,11 @@ class _Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags):
-            self.repeatable = False
+        self._held |= _memory(result)
+        if _VALUE_DEPENDENT & set(func.tags) or sum(self._held.values()) > _MOST_TAPE_BYTES:
+            self.repeatable, self._calls = False, []
+        if not self.repeatable:
+            return result
         # Aliases, which keep their shapes whatever is done to the originals.
         args, kwargs, output = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
         if torch.Tag.inplace_view in func.tags:
@@ -84,7 +91,7 @@ class _Tape(TorchDispatchMode):
             self._calls.append(partial(output.copy_, output.clone()))
         elif func._schema.is_mutable:
             self._calls.append(partial(func, *args, **kwargs))
-        elif _memory(output) <= _memory(args):
+        elif _memory(output).keys() <= _memory(args).keys():
             pass  # a view shows the new values as it is
         elif isinstance(output, Tensor) and (found := _with_out(func)):
             self._calls.append(partial(found[0], *args, **kwargs, **{found[1]: output}))
@@ -93,8 +100,10 @@ class _Tape(TorchDispatchMode):
         return result
 
 
-def _memory(tensors: Any) -> set[int]:
-    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)}
+def _memory(tensors: Any) -> dict[int, int]:
+    """The size of each storage, by its address."""
+    storages = (leaf.untyped_storage() for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor))
+    return {storage.data_ptr(): storage.nbytes() for storage in storages}
 
 
 @cache

@@ -27,12 +27,15 @@ from theotune_workers.training.weights import initial_model
 
 def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -> TaskFacts:
     """Try the task and the user's optimizers once. `share` is the part of the device that a pack may use."""
+    workload.share = share
     model = initial_model(workload, spec.seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Using a target size")  # the loss would broadcast, and learn a mean
         needs = footprint(workload)
     if is_own(spec.task.name):
         _try_held_out(workload, model)
+        if needs.lanes:
+            _try_replay(workload, Learner(model, "sgd", *split_setting("sgd", {}, spec.task), Noise(0)))
     for entry in spec.optimizers.values():
         if is_own(entry.use):
             setting = {name: _first(domain) for name, domain in entry.space.items()}
@@ -47,7 +50,7 @@ def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -
         device="cuda" if device.type == "cuda" else "cpu",
         precision=precision(workload),
         software=_software(),
-        pack_size=pack_size(workload, share, needs, can_stack(workload)),
+        pack_size=pack_size(workload, needs, can_stack(workload)),
         cheap=workload.cheap,
     )
 
@@ -63,6 +66,16 @@ def _try_held_out(workload: Workload, model: nn.Module) -> None:
     for split in ("validation", "test"):
         if math.isnan(evaluate(workload, [model], split)[0].loss):
             raise ValueError(f"Task: the {split} loss is NaN before any training. Does that data hold NaN?")
+
+
+def _try_replay(workload: Workload, learner: Learner) -> None:
+    try:
+        Lockstep(workload, [learner]).train(0, steps=2)
+    except RuntimeError as error:
+        error.add_note(
+            "Task: a step could not be recorded. If it reads a value on the host, drop replay=True."
+        )
+        raise
 
 
 def _try(workload: Workload, learner: Learner) -> None:
