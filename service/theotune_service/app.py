@@ -14,6 +14,7 @@ from theotune_service.api import (
     experiments,
     jobs,
     leaderboards,
+    lifecycle,
     mlflow_proxy,
     operations,
     problems,
@@ -43,7 +44,7 @@ def create_app(service: Context, mlflow_ui: MlflowClientSource = _no_mlflow) -> 
     app.state.mlflow_ui = mlflow_ui
     problems.install(app)
     guard = [Depends(auth.authorize)]
-    for module in (experiments, trials, leaderboards, code, catalogue, tokens):
+    for module in (experiments, lifecycle, trials, leaderboards, code, catalogue, tokens):
         app.include_router(module.router, prefix="/api/v1", dependencies=guard)
     app.include_router(pages.router, dependencies=guard, include_in_schema=False)
     for own_guard in (auth, operations, jobs, mlflow_proxy):

@@ -1,4 +1,4 @@
-"""Submitting experiments, following them, and stopping them."""
+"""Submitting experiments, following them, and deleting them."""
 
 import asyncio
 import shutil
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from theotune_service.api import bodies
 from theotune_service.auth import Caller
-from theotune_service.context import Context, Service
+from theotune_service.context import Service
 from theotune_service.errors import Invalid, NotFound
 from theotune_service.records import ENDED, Experiment, ExperimentState
 from theotune_service.storage import attempts, experiments, logs
@@ -132,26 +132,6 @@ def read_logs(service: Service, experiment: Found) -> str:
     return stored + "".join(service.cluster.output(job) for job in jobs if service.cluster)
 
 
-@router.post("/experiments/{id}/pause")
-def pause(service: Service, id: str) -> Experiment:
-    """Frees the experiment's resources. Running trials save a checkpoint at the end of their epoch."""
-    return _move(service, id, "paused")
-
-
-@router.post("/experiments/{id}/resume")
-def resume(service: Service, experiment: Found) -> Experiment:
-    """Queues a paused or failed experiment again. It goes on where it stopped."""
-    return experiment if experiment.state == "running" else _move(service, experiment.id, "queued")
-
-
-@router.post("/experiments/{id}/cancel")
-def cancel(service: Service, id: str) -> Experiment:
-    """Stops the experiment for good. Its finished trials stay."""
-    experiment = _move(service, id, "cancelled")
-    service.files.drop_checkpoints(experiment.id)
-    return experiment
-
-
 @router.delete("/experiments/{id}", status_code=204)
 def delete(service: Service, experiment: Found) -> None:
     """Deletes an experiment that is neither queued nor running, with its trials, models and MLflow runs."""
@@ -163,10 +143,3 @@ def delete(service: Service, experiment: Found) -> None:
     shutil.rmtree(
         service.settings.mlflow_artifacts / experiment.id, ignore_errors=True
     )  # MLflow would keep them
-
-
-def _move(service: Context, id: str, state: ExperimentState) -> Experiment:
-    with service.database.transaction(write=True) as db:
-        experiment = experiments.move(db, id, state)
-    service.queue_changed.set()
-    return experiment

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from theotune_service.records import Trial
+from theotune_service.records import Experiment, Trial
 from theotune_service.storage.tables import epochs, mlflow_deletions, trials
 from theotune_spaces.messages import FINISHED, Epoch
 
@@ -66,6 +66,11 @@ def clear(db: Connection, sent: list[Entry]) -> None:
             for entry in sent
         ],
     )
+
+
+def note_deletion(db: Connection, experiment: Experiment) -> None:
+    if experiment.mlflow_experiment_id:
+        db.execute(insert(mlflow_deletions).values(mlflow_experiment_id=experiment.mlflow_experiment_id))
 
 
 def deletions(db: Connection) -> list[str]:

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, RowMapping, delete, func, insert, select, upd
 
 from theotune_service.errors import Conflict, NotFound, QueueFull
 from theotune_service.records import ENDED, Experiment, ExperimentState, Progress
-from theotune_service.storage import logs, progress
-from theotune_service.storage.tables import experiments, mlflow_deletions, now, trials
+from theotune_service.storage import backlog, logs, progress
+from theotune_service.storage.tables import experiments, now, trials
 from theotune_spaces import limits
 from theotune_spaces.messages import FINISHED
 from theotune_spaces.plan import plan
@@ -177,8 +177,7 @@ def remove(db: Connection, id: str) -> None:
     experiment = get(db, id)
     if experiment.state in ("queued", "running"):
         raise Conflict(f"Experiment {id} is {experiment.state}. Cancel it before deleting it.")
-    if experiment.mlflow_experiment_id:
-        db.execute(insert(mlflow_deletions).values(mlflow_experiment_id=experiment.mlflow_experiment_id))
+    backlog.note_deletion(db, experiment)
     db.execute(delete(experiments).where(experiments.c.id == id))
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import IterableDataset, TensorDataset, default_collate
 
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import fingerprint
 
@@ -106,6 +107,7 @@ class Split:
             batch = (self._collate or default_collate)([self._source[row] for row in rows.tolist()])
         if not (isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[1], Tensor)):
             raise TypeError("Task: a Dataset's items must be (input, target), with a numeric target.")
+        beat()
         inputs, targets = batch
         whole = not targets.is_floating_point() and targets.dtype != torch.bool
         return inputs, targets.long() if whole else targets

@@ -10,6 +10,7 @@ from torch.nn import functional
 from theotune_spaces.spec import TaskSpec
 from theotune_workers.tasks.awd_lstm import AwdLstm
 from theotune_workers.tasks.downloads import DataError, Published, obtain
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload, fingerprint
 
 PUBLISHED = Published(
@@ -89,6 +90,7 @@ class PennTreebank(Workload):
         for inputs, targets in zip(streams[:-1].split(WINDOW), streams[1:].split(WINDOW), strict=True):
             logits, states, *_ = model(inputs, states)
             total += functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
+            beat()
         return total / streams[1:].numel()
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from theotune_spaces.messages import Direction
 from theotune_spaces.spec import TaskSpec
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload, fingerprint
 
 
@@ -71,6 +72,7 @@ class Supervised(Workload):
             targets.append(batch.targets)
             for model, parts in zip(models, outputs, strict=True):
                 parts.append(self.predict(model, batch.inputs))
+                beat()
         truth = torch.cat(targets)
         return [self._judged(torch.cat(parts).to(self.dtype), truth) for parts in outputs]
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload
 from theotune_workers.training.lanes import Lanes, Pass
@@ -59,6 +60,7 @@ class Lockstep:
         else:
             losses = backward(self.learners)
         self._update(batch, derive_seed(seed, "optimizer"), lambda learner: backward([learner])[0])
+        beat()
         return losses
 
     @torch.no_grad()
