@@ -70,7 +70,6 @@ OPTIMIZERS = {
         f"{_OURS}.adamp:AdamP",
         _ADAM | {"delta": 0.1, "wd_ratio": 0.1},
         _ADAM_SPACE | {"weight_decay": _DECOUPLED_DECAY},
-        {"weight_decouple": True},
         elementwise=False,
     ),
     "asgd": Optimizer(

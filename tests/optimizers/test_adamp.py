@@ -1,5 +1,6 @@
-"""Our step of AdamP against the library's."""
+"""Our step of AdamP against its authors' package, `adamp`."""
 
+import adamp
 import pytest
 import pytorch_optimizer
 import torch
@@ -36,6 +37,8 @@ def step_both(ours, library, kinds, seed):
         for own, other in zip(mine, theirs, strict=True):
             other.grad = gradient_for(other, kind, generator)
             own.grad = torch.empty_like(own).copy_(other.grad)
+            if kind == "partial" and torch.rand((), generator=generator) < 0.5:
+                own.grad = other.grad = None
         ours.step()
         library.step()
     torch.testing.assert_close(flat(mine), flat(theirs), rtol=0, atol=1e-11)
@@ -43,7 +46,7 @@ def step_both(ours, library, kinds, seed):
 
 @settings(max_examples=40)
 @given(
-    st.lists(st.sampled_from(["random", "rows", "whole", "tiny"]), min_size=1, max_size=6),
+    st.lists(st.sampled_from(["random", "rows", "whole", "tiny", "partial"]), min_size=1, max_size=6),
     st.integers(0, 1000),
     st.fixed_dictionaries(
         {
@@ -53,18 +56,24 @@ def step_both(ours, library, kinds, seed):
         }
     ),
 )
-def test_it_takes_the_library_s_steps(kinds, seed, setting):
+def test_it_takes_its_authors_steps(kinds, seed, setting):
     start = weights(SHAPES, seed=seed)
     ours = AdamP(channels_last(start), lr=0.05, **setting)
-    step_both(ours, pytorch_optimizer.AdamP(start, lr=0.05, **setting), kinds, seed)
+    step_both(ours, adamp.AdamP(start, lr=0.05, **setting), kinds, seed)
 
 
 @pytest.mark.parametrize("shapes", [SHAPES, [(3,)], [(2, 3)]])
-def test_it_goes_on_from_the_library_s_state(shapes):
-    """Checkpoints of 0.1.0 hold that state, with contiguous moments for channels-last weights."""
+def test_it_goes_on_from_the_state_of_format_1(shapes):
+    """That is pytorch_optimizer's, with contiguous moments. Where ε is nothing, its steps are the same."""
     tensors = weights(shapes)
-    library = pytorch_optimizer.AdamP(tensors, lr=0.05)
-    step_both(AdamP(channels_last(tensors), lr=0.05), library, ["random", "rows"], 0)
+    library = pytorch_optimizer.AdamP(tensors, lr=0.05, eps=1e-30)
+    step_both(AdamP(channels_last(tensors), lr=0.05, eps=1e-30), library, ["random", "rows"], 0)
     ours = AdamP(channels_last(tensors))
     ours.load_state_dict(library.state_dict())
     step_both(ours, library, ["whole", "random"], 1)
+
+
+def test_without_projection_it_is_adamw():
+    start, setting = weights(SHAPES), {"lr": 0.05, "eps": 1e-3, "weight_decay": 0.3}
+    ours = AdamP(channels_last(start), delta=0, **setting)
+    step_both(ours, torch.optim.AdamW(start, **setting), ["random", "rows", "whole", "tiny"], 0)

@@ -87,7 +87,7 @@ def adabound(theta, g, t, store):
 
 def adamp(theta, g, t, store):
     m, v = moments(g, t, store)
-    update, decay = m / (np.sqrt(v) + EPS / math.sqrt(1 - BETA2**t)), DECAY
+    update, decay = m / (np.sqrt(v) + EPS), DECAY
     for rows in (SHAPE[0], 1):  # by channel, or else by layer
         w, gradient, step = (vector.reshape(rows, -1) for vector in (theta, g, update))
         lengths = np.linalg.norm(w, axis=1, keepdims=True)

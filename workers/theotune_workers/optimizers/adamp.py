@@ -1,31 +1,46 @@
 """AdamP (Heo et al., 2021), as torch's fused Adam and one factor for each row of weights."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
-import pytorch_optimizer
 import torch
 from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class AdamP(pytorch_optimizer.AdamP):
-    """The library's arguments and state, with a step that takes channels-last tensors and far fewer kernels.
+class AdamP(Optimizer):
+    """The step of its authors' package, for tensors of any layout and in far fewer kernels.
 
     Where the gradient is nearly orthogonal to every row of a tensor, or else to the whole of it, AdamP takes
     from Adam's move its part along those weights. That part, like the decay, is a multiple of the weights.
+    With `delta=0` nothing is projected, which leaves AdamW.
     """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        delta: float = 0.1,
+        wd_ratio: float = 0.1,
+    ) -> None:
+        adam = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, adam | {"delta": delta, "wd_ratio": wd_ratio})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:
-            self.init_group(group)
-            group["step"] += 1
             matrices = [p for p in group["params"] if p.grad is not None and p.ndim > 1]
             vectors = [p for p in group["params"] if p.grad is not None and p.ndim <= 1]
+            if not matrices and not vectors:
+                continue
             moves = self._adam_moves(matrices + vectors, group)
             if matrices:
                 factors = _row_factors(matrices, moves[: len(matrices)], group)
@@ -38,26 +53,34 @@ class AdamP(pytorch_optimizer.AdamP):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        for parameter, moments in self.state.items():  # the fused kernel needs them in the parameter's layout
-            moments.update({name: torch.empty_like(parameter).copy_(one) for name, one in moments.items()})
+        for parameter, state in self.state.items():
+            state.setdefault("step", self.param_groups[0].get("step"))  # where format 1 has it
+            for name in _MOMENTS:  # the fused kernel needs them in the parameter's layout
+                state[name] = torch.empty_like(parameter).copy_(state[name])
 
     def _adam_moves(self, parameters: list[Any], group: dict[str, Any]) -> list[Tensor]:
-        """Adam's step, taken from zero. AdamP adds ε before the correction of bias, and torch after it."""
-        (beta1, beta2), step = group["betas"], group["step"]
+        """Adam's step, taken from zero."""
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state.update({name: torch.zeros_like(parameter) for name in _MOMENTS}, step=0)
+            state["step"] += 1
         moves = [torch.empty_like(parameter) for parameter in parameters]
         torch._foreach_zero_(moves)
+        counts = {state["step"] for state in states}
+        steps = {count: moves[0].new_full((), count, dtype=torch.float32) for count in counts}
         torch._fused_adam_(
             moves,
             [parameter.grad for parameter in parameters],
-            [self.state[parameter]["exp_avg"] for parameter in parameters],
-            [self.state[parameter]["exp_avg_sq"] for parameter in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
             [],
-            [moves[0].new_full((), step, dtype=torch.float32)] * len(moves),
+            [steps[state["step"]] for state in states],
             lr=float(group["lr"]),
-            beta1=beta1,
-            beta2=beta2,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
             weight_decay=0.0,
-            eps=group["eps"] / math.sqrt(1 - beta2**step),
+            eps=group["eps"],
             amsgrad=False,
             maximize=False,
         )
