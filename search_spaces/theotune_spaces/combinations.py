@@ -6,7 +6,9 @@ from theotune_spaces import limits
 from theotune_spaces.optimizers import split_setting
 from theotune_spaces.plan import budget, space_size, trial_counts
 from theotune_spaces.problems import Problems, within
-from theotune_spaces.spec import Range, Spec, Value, is_own
+from theotune_spaces.schedules import idle_options
+from theotune_spaces.spec import Range, Spec, TaskSpec, Training, Value, is_own
+from theotune_spaces.tasks import TASKS
 
 
 def check_combinations(spec: Spec, problems: Problems) -> None:
@@ -55,12 +57,31 @@ def _check_parameters(spec: Spec, label: str, problems: Problems) -> None:
     needs("decay_at", step, "`schedule: step`", "schedule", "name")
     needs("decay_factor", step or plateau, "`schedule: step` or `plateau`", "schedule", "name")
     needs("patience", plateau or averaged, "`schedule: plateau` or `averaging`", "schedule", "averaging")
+    if sound("schedule", "decay_at", "epochs", "name"):
+        place = field if {"schedule", "decay_at"} & entry.space.keys() else "task"
+        for schedule in values("schedule"):
+            latest = training.model_copy(update={"schedule": schedule, "decay_at": max(values("decay_at"))})  # type: ignore[type-var]
+            _check_schedule(latest, spec.task, within(place, "schedule"), problems)
     if entry.use == "theopoula":
         needs("r", any(values("eta")), "an `eta` above 0", "eta")
     if entry.use == "adamp":
         needs("wd_ratio", any(values("weight_decay")), "a `weight_decay` above 0", "weight_decay", "name")
     if entry.use == "sgd" and any(values("nesterov")) and 0 in values("momentum"):
         problems.add(within(field, "nesterov"), "needs a `momentum` above 0 in every setting")
+
+
+def _check_schedule(options: Training, task: TaskSpec, field: str, problems: Problems) -> None:
+    """A schedule that was asked for must have time to act. That of a built-in task's recipe need not."""
+    if options.schedule == "plateau" and task.epochs == 1:
+        problems.add(field, "`plateau` has nothing to compare in one epoch; use `cosine` or `step`")
+    recipe = TaskSpec(name=task.name, **TASKS[task.name].recipe if task.name in TASKS else {})
+    asked_for = (options.schedule, options.decay_at) != (recipe.schedule, recipe.decay_at)
+    if options.schedule == "step" and asked_for and "schedule" in idle_options(options, task.epochs):
+        problems.add(
+            field,
+            f"`step` would never drop: {options.decay_at:g} of {task.epochs} epochs rounds to the end of "
+            "the last; lower `decay_at`, or train for longer",
+        )
 
 
 def _check_grid(spec: Spec, label: str, problems: Problems) -> None:

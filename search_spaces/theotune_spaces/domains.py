@@ -7,6 +7,7 @@ from typing import Any, cast
 from pydantic import Field, ValidationError
 
 from theotune_spaces.fields import complaint, fold, known_fields, number, validated
+from theotune_spaces.plain import BareFlag
 from theotune_spaces.problems import Problems, described, within
 from theotune_spaces.spec import INFINITY, Domain, Number, Range, Section, Training, Value, is_own
 
@@ -39,11 +40,13 @@ def domain(use: str, name: str, written: Any, field: str, problems: Problems) ->
     free = is_own(use) and name not in Training.model_fields
 
     def value(item: Any) -> Value:
+        if free and name == "betas" and isinstance(number(item), int | float):
+            raise ValueError("is a pair; write [[0.9, 0.99]], since a plain list is a set of choices")
         return _own_value(item) if free else _known_value(use, name, item)
 
     try:
         if isinstance(written, dict):
-            return _range(written, value, free, field, problems)
+            return _range(name, written, value, free, field, problems)
         if not isinstance(written, list):
             return cast(Domain, value(written))  # only a list gives a tuple
         if not written:
@@ -98,19 +101,40 @@ def _own_value(written: Any) -> Value:
             return INFINITY
         case float() if not math.isfinite(value):
             raise ValueError(f"must be a number or inf, not {value}")
-        case str() if fold(value) in ("yes", "no", "on", "off"):
+        case BareFlag():
             raise ValueError(
-                f"would get {described(value)} as text, which counts as true; write true or false"
+                f"would get {described(value)} as text, which counts as true; "
+                "write true or false, or put it in quotes if you mean the text"
+            )
+        case str() if "," in value and all(map(_is_number_or_flag, value.strip("()[] ").split(","))):
+            raise ValueError(
+                f"cannot be {described(value)}; write decimals as 0.5, choices as [0.5, 0.1] "
+                "and one tuple as [[0.5, 0.1]]"
             )
         case str():
             return _FLAGS.get(fold(value), value)
     return value
 
 
+def _is_number_or_flag(text: str) -> bool:
+    return fold(text) in _FLAGS or not isinstance(number(text), str)
+
+
+def _counts(name: str, given: dict[str, Any]) -> bool:
+    """Whether a range that does not say so is of whole numbers. A rate is not, nor is one from 0 to 1."""
+    whole = type(given["min"]) is type(given["max"]) is int
+    return whole and name != "lr" and given["max"] - given["min"] > 1 and "integer" not in given
+
+
 def _range(
-    written: dict[str, Any], value: Callable[[Any], Value], free: bool, field: str, problems: Problems
+    name: str,
+    written: dict[str, Any],
+    value: Callable[[Any], Value],
+    free: bool,
+    field: str,
+    problems: Problems,
 ) -> Domain:
-    given = {name: number(item) for name, item in known_fields(Range, written, field, problems).items()}
+    given = {key: number(item) for key, item in known_fields(Range, written, field, problems).items()}
     span = validated(Range, given, field, problems, min=0, max=0)
     if within(field, "min") in problems or within(field, "max") in problems:
         problems.excuse(field)
@@ -122,7 +146,7 @@ def _range(
     low, _ = value(given["min"]), value(given["max"])
     if not free and type(low) not in (int, float):
         raise ValueError("takes no range; list its values")
-    integer = span.integer if free else isinstance(low, int)
+    integer = (span.integer or _counts(name, given)) if free else isinstance(low, int)
     if span.integer and not integer:
         raise ValueError("is not a count, so its range cannot be `integer`; list the values")
     if integer and not (span.min.is_integer() and span.max.is_integer()):

@@ -2,6 +2,7 @@
 
 import keyword
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 from theotune_spaces import limits
@@ -18,8 +19,10 @@ _WORDS = {"lambda": "lr", "learning_rate": "lr", "epsilon": "eps"}
 _ALIASES = _SYMBOLS | _WORDS
 
 
-def optimizer_entries(written: Any, task: TaskSpec, problems: Problems) -> dict[str, OptimizerSpec]:
-    """The entries whose optimizer is known, by label."""
+def optimizer_entries(
+    written: Any, task: TaskSpec, task_fields: Collection[str], problems: Problems
+) -> dict[str, OptimizerSpec]:
+    """The entries whose optimizer is known, by label. No default space overrides the `task_fields` written."""
     given = _by_label(written, problems)
     if not given:
         problems.add("optimizers", "must name at least one optimizer, as in [theopoula, adam]")
@@ -36,7 +39,7 @@ def optimizer_entries(written: Any, task: TaskSpec, problems: Problems) -> dict[
         elif body is not None and not isinstance(body, dict):
             problems.add(field, f"must be empty or a mapping such as {{lr: 0.1}}, not {described(body)}")
         elif use := _implementation(label, body or {}, field, problems):
-            entries[label] = _entry(use, body or {}, task, field, problems)
+            entries[label] = _entry(use, body or {}, task, task_fields, field, problems)
     return entries
 
 
@@ -67,13 +70,21 @@ def _implementation(label: str, body: dict[str, Any], field: str, problems: Prob
     return None
 
 
-def _entry(use: str, body: dict[str, Any], task: TaskSpec, field: str, problems: Problems) -> OptimizerSpec:
+def _entry(
+    use: str,
+    body: dict[str, Any],
+    task: TaskSpec,
+    task_fields: Collection[str],
+    field: str,
+    problems: Problems,
+) -> OptimizerSpec:
     known = OPTIMIZERS.get(use)
     given = renamed(body, _built_in_name if known else _own_name, field, problems)
     given.pop("use", None)
     if known and given.keys() <= Training.model_fields.keys():
         untuned = task.protocol == "paper" and use != "theopoula"  # the paper fixes its baselines
-        given = ({"lr": known.reference["lr"]} if untuned else known.default_space) | given
+        usual = {"lr": known.reference["lr"]} if untuned else known.default_space
+        given = {name: values for name, values in usual.items() if name not in task_fields} | given
     valid = [*known.reference, *Training.model_fields] if known else []
     space = {}
     for name, written in given.items():

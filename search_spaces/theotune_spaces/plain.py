@@ -20,6 +20,10 @@ class RepeatedKey(str):
         return self is other
 
 
+class BareFlag(str):
+    """`yes`, `no`, `on` or `off` without quotes: text in YAML 1.2, though its writer may mean a flag."""
+
+
 class Allowance:
     """Counts the values of one document against the limits. It also ends aliases that hold themselves."""
 
@@ -44,7 +48,7 @@ def plain(document: Mapping[Any, Any], problems: Problems) -> dict[str, Any]:
         elif _UNPRINTABLE.search(value):
             problems.add(field, "must not hold line breaks, control characters or broken Unicode")
         else:
-            return value if isinstance(value, RepeatedKey) else "".join(value)  # drops a subclass
+            return value if isinstance(value, RepeatedKey | BareFlag) else "".join(value)  # drops a subclass
         return shown(value)
 
     def copy(value: Any, field: str, depth: int) -> Any:

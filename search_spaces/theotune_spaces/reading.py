@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from theotune_spaces import limits
-from theotune_spaces.plain import Allowance, RepeatedKey
+from theotune_spaces.plain import Allowance, BareFlag, RepeatedKey
 from theotune_spaces.problems import SpecError, refuse, shown
 
 _CORE = "tag:yaml.org,2002:"
@@ -108,7 +108,8 @@ class _Expansion:
             # What only looks like a number, such as `0x_`, stays text for its field to refuse.
             with suppress(ValueError, LookupError, OverflowError):
                 return self._constructor.construct_non_recursive_object(node)
-        return node.value
+        bare_flag = not node.style and node.value.lower() in ("yes", "no", "on", "off")
+        return BareFlag(node.value) if bare_flag else node.value
 
     def _merged(self, node: MappingNode, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}

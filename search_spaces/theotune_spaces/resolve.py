@@ -42,7 +42,7 @@ def resolve(document: Mapping[Any, Any]) -> Spec:
         for name, model in _SECTIONS.items()
         if name != "task"
     }
-    optimizers = optimizer_entries(given.get("optimizers"), task, problems)
+    optimizers = optimizer_entries(given.get("optimizers"), task, given.get("task", {}), problems)
     if given.get("name") is None:
         given["name"] = task.name
     given |= parts | {"task": task, "optimizers": optimizers}

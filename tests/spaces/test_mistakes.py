@@ -162,3 +162,30 @@ def test_a_misspelt_preset_is_the_only_mistake():
 )
 def test_a_combination_that_has_an_effect_is_accepted(entry):
     assert len(load(with_optimizers(entry)).optimizers) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "remedy"),
+    [
+        ("betas: [0.9, 0.99]", "[[0.9, 0.99]]"),
+        ("betas: '(0.9, 0.99)'", "[[0.5, 0.1]]"),
+        ("nesterov: 'false,true'", "choices as ["),
+        ("rho: '0,5'", "decimals as 0.5"),
+        ("nesterov: [no, yes]", "write true or false"),
+    ],
+)
+def test_what_would_reach_the_user_s_class_as_something_else_is_refused(written, remedy):
+    (message,) = mistakes(with_optimizers(f"a: {{use: m:C, {written}}}")).values()
+    assert remedy in message
+
+
+@pytest.mark.parametrize(
+    ("task", "entry", "field"),
+    [
+        ("name: m:t, epochs: 2, schedule: step", "", "task.schedule"),
+        ("name: digits, epochs: 4", "decay_at: [0.5, 0.9]", "optimizers.sgd.schedule"),
+        ("name: digits, epochs: 1", "schedule: [cosine, plateau]", "optimizers.sgd.schedule"),
+    ],
+)
+def test_a_schedule_that_could_never_act_is_refused(task, entry, field):
+    assert list(mistakes(f"task: {{{task}}}\noptimizers: {{sgd: {{{entry}}}}}")) == [field]

@@ -123,3 +123,32 @@ def test_own_code_keeps_its_case_and_takes_files_and_packages():
     )
     assert (spec.task.name, spec.include, spec.needs_code) == ("My.Code:Task", ["data/**/*.csv"], True)
     assert len(spec.requirements) == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "integer"),
+    [
+        ("k: {min: 2, max: 10}", True),
+        ("k: {min: 2.0, max: 10}", False),
+        ("k: {min: 2, max: 10, integer: false}", False),
+        ("lr: {min: 1, max: 30}", False),
+    ],
+)
+def test_a_range_between_whole_numbers_is_of_whole_numbers(written, integer):
+    spec = load(with_optimizers(f"a: {{use: m:C, {written}}}"))
+    (domain,) = spec.optimizers["a"].space.values()
+    assert domain.integer is integer
+    assert load(spec.model_dump_json()) == spec
+
+
+def test_a_quoted_word_is_text():
+    assert space("""a: {use: m:C, mode: ["no", 'on', "a,b"]}""") == {"mode": ["no", "on", "a,b"]}
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_a_decay_written_for_the_task_holds_in_every_default_space(decay):
+    spec = load({"task": {"name": "cifar10/cnn", "weight_decay": decay}, "optimizers": ["adamw", "adamp"]})
+    assert all("weight_decay" not in entry.space for entry in spec.optimizers.values())
+    assert (
+        load({"task": "cifar10/cnn", "optimizers": "adamw"}).optimizers["adamw"].space["weight_decay"] == 0.01
+    )
