@@ -21,8 +21,9 @@ from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.convnets import vgg11
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.training.allocator import keep_freed_memory
+from theotune_workers.training.evaluation import evaluate
 from theotune_workers.training.learner import Learner
-from theotune_workers.training.lockstep import Lockstep, evaluate
+from theotune_workers.training.lockstep import Lockstep
 from theotune_workers.training.survey import survey
 
 RUNS = 3

@@ -22,7 +22,7 @@ _ALIASES = _SYMBOLS | _WORDS
 def optimizer_entries(
     written: Any, task: TaskSpec, task_fields: Collection[str], problems: Problems
 ) -> dict[str, OptimizerSpec]:
-    """The entries whose optimizer is known, by label. No default space overrides the `task_fields` written."""
+    """The entries whose optimizer is known, by label. The `task_fields` written outrank default spaces."""
     given = _by_label(written, problems)
     if not given:
         problems.add("optimizers", "must name at least one optimizer, as in [theopoula, adam]")

@@ -12,6 +12,10 @@ Direction = Literal["maximize", "minimize"]
 Phase = Literal["search", "confirm"]
 TrialState = Literal["queued", "running", "completed", "pruned", "diverged", "failed", "cancelled"]
 FINISHED: tuple[TrialState, ...] = ("completed", "pruned", "diverged", "failed")
+METHOD = 2
+"""Rises when a release corrects what some trials compute. `verdict/superseded.py` says which."""
+UNKNOWN_SOFTWARE = "mixed"
+"""In place of a hash, where nobody can say what trained a trial. Such a trial is never reused."""
 
 
 class TaskFacts(BaseModel):
@@ -34,6 +38,14 @@ class TaskFacts(BaseModel):
     """The most trials that one pack should hold."""
     cheap: bool
     """Whether a trial costs so little that pruning cannot pay for itself."""
+    method: int = 1
+    """The `METHOD` that the experiment began under."""
+    built: str | None = None
+    """For the user's own task, a hash of its source files and of the objects that they made."""
+    untrained: list[Score] = []
+    """For the user's own task, the training loss, validation loss and score of a seeded, untrained model."""
+    optimizers: dict[str, str | None] = {}
+    """By label, for the user's optimizers, a hash of the code and of what it does; null if unsure."""
 
 
 class Epoch(BaseModel):
@@ -102,6 +114,7 @@ class Assignment(BaseModel):
     spec: Spec
     code: str | None
     """The id of the uploaded code."""
+    method: int = METHOD
 
 
 class Report(BaseModel):

@@ -108,7 +108,7 @@ class _Expansion:
             # What only looks like a number, such as `0x_`, stays text for its field to refuse.
             with suppress(ValueError, LookupError, OverflowError):
                 return self._constructor.construct_non_recursive_object(node)
-        bare_flag = not node.style and node.value.lower() in ("yes", "no", "on", "off")
+        bare_flag = not getattr(node, "style", None) and node.value.lower() in ("yes", "no", "on", "off")
         return BareFlag(node.value) if bare_flag else node.value
 
     def _merged(self, node: MappingNode, depth: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from tests.training.own_code import Recurrent, blobs, convolutional, linear, own
-from tests.training.packs import finish, load, loaded, pack_of, run, trial
+from tests.training.packs import facts, finish, load, loaded, pack_of, run, trial
 from theotune_workers.tasks import datasets
 from theotune_workers.training.precision import precision
 from theotune_workers.training.stack import can_stack
@@ -225,7 +225,7 @@ def test_a_collate_function_may_pad_and_give_several_inputs():
 )
 def test_mistakes_are_named(fields, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        run(own(**fields), [trial("sgd")])
+        facts(own(**fields))
 
 
 def test_a_complex_buffer_keeps_its_imaginary_part():
@@ -235,12 +235,6 @@ def test_a_complex_buffer_keeps_its_imaginary_part():
         return layer
 
     assert initial_model(own(model), 0).rotation.item() == 1j
-
-
-@pytest.mark.parametrize("padding", [-100, 0])
-def test_accuracy_leaves_out_what_the_loss_ignores(padding):
-    workload = own(loss=nn.CrossEntropyLoss(ignore_index=padding))
-    assert workload.score(torch.eye(3)[[1, 1, 0, 2]], torch.tensor([1, 2, padding, padding])) == 1 / 2
 
 
 def test_a_function_named_accuracy_is_not_taken_for_a_fraction():

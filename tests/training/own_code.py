@@ -80,4 +80,20 @@ class Breaking(torch.optim.SGD):
 
 class Unsaveable(torch.optim.SGD):
     def step(self):
-        self.state[self.param_groups[0]["params"][0]]["history"] = collections.deque([1.0])
+        self.state[self.param_groups[0]["params"][0]]["history"] = (step for step in range(9))
+
+
+class Counting(torch.optim.Optimizer):
+    """Warms up by a count, and remembers past gradients, where `state_dict` does not look."""
+
+    def __init__(self, params, lr, weight_decay=0.3):
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
+        self.steps, self.recent = 0, collections.defaultdict(lambda: collections.deque(maxlen=3))
+
+    @torch.no_grad()
+    def step(self):
+        self.steps += 1
+        for group in self.param_groups:
+            for p in (p for p in group["params"] if p.grad is not None):
+                self.recent[p].append(p.grad + group["weight_decay"] * p)
+                p.sub_(sum(self.recent[p]), alpha=group["lr"] * min(1, self.steps / 10))

@@ -9,6 +9,7 @@ from theotune_spaces.spec import Spec, TaskSpec
 from theotune_spaces.tasks import TASKS
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.training.pack import Pack
+from theotune_workers.training.survey import survey
 
 CPU = torch.device("cpu")
 
@@ -54,3 +55,8 @@ def loaded(saved):
 def weights(pack):
     """The state_dict of each live trial."""
     return {name: loaded(saved)["learner"]["model"] for name, saved in pack.checkpoints()}
+
+
+def facts(workload, *trials):
+    """What the check before a search finds, or raises."""
+    return survey(spec_of(workload, trials or [trial("sgd")]), workload, workload.device, 1.0)

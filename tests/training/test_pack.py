@@ -136,7 +136,7 @@ def test_test_labels_change_nothing_but_the_test_score():
 
 def test_search_trials_never_read_the_test_data():
     workload = own()
-    del workload._data["test"]
+    del workload.data["test"]
     pack = pack_of(workload, [trial("sgd", phase="search")])
     (result,) = finish(pack).values()
     assert (result.state, result.test, list(pack.models())) == ("completed", None, [])

@@ -3,15 +3,10 @@ import torch
 from torch import nn
 
 from tests.training.own_code import HERE, blobs, convolutional, own
-from tests.training.packs import CPU, load, spec_of, trial
+from tests.training.packs import facts, load, trial
 from theotune_workers.training.memory import Footprint, pack_size
 from theotune_workers.training.stack import can_stack
-from theotune_workers.training.survey import survey
 from theotune_workers.training.weights import Weights, initial_model
-
-
-def facts(workload, *trials):
-    return survey(spec_of(workload, trials or [trial("sgd")]), workload, CPU, 1.0)
 
 
 def test_the_facts_of_digits():
@@ -41,10 +36,9 @@ def test_mistakes_in_a_task_surface():
         facts(own(nn.Identity))
 
 
-@pytest.mark.filterwarnings("ignore:Using a target size")
 def test_a_loss_that_would_broadcast_is_refused():
     data = blobs()[0], torch.rand(96)
-    with pytest.raises(UserWarning, match="broadcasting"):
+    with pytest.raises(ValueError, match="broadcasting"):
         facts(own(lambda: nn.Linear(6, 1), train=data, loss=nn.MSELoss(), metric="loss"))
 
 
@@ -62,7 +56,7 @@ def test_bad_held_out_data_surfaces_before_the_search(split):
     ("one", "error", "message"),
     [
         (trial(f"{HERE}:Breaking", lr=0.1, at=1), ArithmeticError, "the user's mistake"),
-        (trial(f"{HERE}:Assigning", rate=0.1), TypeError, "rate"),
+        (trial(f"{HERE}:Assigning", rate=0.1), ValueError, "no argument 'rate'"),
         (trial(f"{HERE}:Unsaveable", lr=0.1), TypeError, "cannot be resumed"),
     ],
 )

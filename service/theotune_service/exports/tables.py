@@ -76,7 +76,7 @@ def leaderboard_table(board: Leaderboard) -> Table:
             notation.score(r.published.score if r.published else None, metric) for r in board.rows
         ]
     columns["Settings"] = [f"{row.settings:,}" for row in board.rows]
-    columns["Best setting"] = [notation.setting(row.params, row.space) for row in board.rows]
+    columns["Best setting"] = [notation.setting(row.params, row.space, row.no_effect) for row in board.rows]
     flags = [f"{row.title}: {'; '.join(row.flags)}." for row in board.rows if row.flags]
     key = "Mean ± deviation over seeds; bold marks the leader and all that the seeds cannot tell from it."
     return Table(

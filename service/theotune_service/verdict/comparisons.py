@@ -10,6 +10,7 @@ from theotune_service.records import Experiment, Trial
 from theotune_service.verdict import fairness, notation
 from theotune_service.verdict.leaderboard import Leaderboard, entrants_of, rank
 from theotune_service.verdict.rows import Entrant
+from theotune_service.verdict.superseded import reasons_to_leave_out
 from theotune_spaces.messages import FINISHED, Phase, TaskFacts
 from theotune_spaces.optimizers import split_setting
 from theotune_spaces.spec import Domain, Params, Range, TaskSpec, is_own
@@ -38,7 +39,9 @@ class PooledLeaderboard(Leaderboard):
 
 def describe(key: str, experiments: Sequence[Experiment]) -> Comparison:
     sources = [Source(id=e.id, name=e.name) for e in experiments if e.state == "succeeded"]
-    return Comparison(key=key, task=experiments[0].spec.task, facts=experiments[0].facts, experiments=sources)
+    return Comparison(
+        key=key, task=experiments[-1].spec.task, facts=experiments[-1].facts, experiments=sources
+    )
 
 
 def pool(key: str, experiments: Sequence[Experiment], trials: Mapping[str, list[Trial]]) -> PooledLeaderboard:
@@ -48,9 +51,11 @@ def pool(key: str, experiments: Sequence[Experiment], trials: Mapping[str, list[
     """
     common = describe(key, experiments)
     parts: dict[tuple[str, str], list[Part]] = defaultdict(list)
-    for experiment in experiments:
-        if experiment.state == "succeeded":
-            for entrant in entrants_of(experiment, trials[experiment.id]):
+    succeeded = [experiment for experiment in experiments if experiment.state == "succeeded"]
+    left_out = reasons_to_leave_out(succeeded)
+    for experiment in succeeded:
+        for entrant in entrants_of(experiment, trials[experiment.id]):
+            if (experiment.id, entrant.label) not in left_out:
                 parts[entrant.label, _meaning(experiment, entrant)].append((experiment, entrant))
     meanings = Counter(label for label, _ in parts)
     entrants = [
@@ -62,7 +67,15 @@ def pool(key: str, experiments: Sequence[Experiment], trials: Mapping[str, list[
     state = "succeeded" if entrants else experiments[0].state
     board = rank(common.task.name, common.task, common.facts, entrants, state, phase)
     pooled = notation.count(len(common.experiments), "experiment")
-    board.notes.append(f"Pooled from {pooled} that succeeded; a trial that several hold counts once.")
+    board.notes.append(
+        f"Pooled from {pooled} that succeeded; of a trial that several hold, the newest counts."
+    )
+    for reason in dict.fromkeys(left_out.values()):
+        ids, labels = zip(*(entry for entry, why in left_out.items() if why == reason), strict=True)
+        entries = (
+            f"{notation.listing([*dict.fromkeys(labels)])} of {notation.count(len(set(ids)), 'experiment')}"
+        )
+        board.notes.append(f"Left out: {entries}, because {reason}.")
     return PooledLeaderboard(**dict(board), key=key, experiments=common.experiments)
 
 
@@ -72,9 +85,15 @@ def _meaning(experiment: Experiment, entrant: Entrant) -> str:
         return ""
     varied = fairness.searched(entrant.space)
     fixed = [f"{n}={notation.domain(d)}" for n, d in sorted(entrant.space.items()) if n not in varied]
-    # A module that is installed on the workers, not uploaded, may have changed between experiments.
-    code = [f"code {(experiment.code or experiment.id)[:10]}"] if is_own(entrant.use) else []
+    code = [f"code {_code(experiment, entrant.label)[:10]}"] if is_own(entrant.use) else []
     return ", ".join([entrant.use, *code, *fixed])
+
+
+def _code(experiment: Experiment, label: str) -> str:
+    """What stands for the class of an entry. One that nobody can vouch for is that experiment's alone."""
+    if experiment.facts and experiment.facts.method > 1:
+        return experiment.facts.optimizers.get(label) or experiment.id
+    return experiment.code or experiment.id
 
 
 def _merge(parts: list[Part]) -> Entrant:
@@ -88,7 +107,7 @@ def _merge(parts: list[Part]) -> Entrant:
                 in_full = _in_full(entrant.use, trial.params, experiment.spec.task)
                 renumbered[trial.setting] = numbers.setdefault(in_full, len(numbers))
             slot = renumbered[trial.setting], trial.seed, trial.phase
-            if slot not in kept or _shortfall(trial) < _shortfall(kept[slot]):
+            if slot not in kept or _shortfall(trial) <= _shortfall(kept[slot]):
                 same = trial.setting == slot[0]
                 kept[slot] = trial if same else trial.model_copy(update={"setting": slot[0]})
     entrants = [entrant for _, entrant in parts]
@@ -105,7 +124,7 @@ def _in_full(use: str, params: Params, task: TaskSpec) -> Hashable:
 
 
 def _shortfall(trial: Trial) -> tuple[bool, bool, bool]:
-    """Of two runs of one trial, the one that ran to its end stands, and then the original."""
+    """Of two runs of one trial, that which ran to its end stands, then the original, then the newer."""
     return trial.state == "failed", trial.state == "pruned", trial.reused_from is not None
 
 

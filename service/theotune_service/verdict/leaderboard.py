@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pydantic import BaseModel, Field
 
 from theotune_service.records import Experiment, Trial
-from theotune_service.verdict import sentences
+from theotune_service.verdict import sentences, twins
 from theotune_service.verdict.rows import Entrant, Row, Split, by_seed, make_row
 from theotune_service.verdict.significance import ALPHA, BySeed, difference, holm
+from theotune_service.verdict.superseded import known_fault
 from theotune_spaces.messages import FINISHED, Direction, Phase, TaskFacts
 from theotune_spaces.published import published
 from theotune_spaces.ranking import badness
@@ -39,7 +40,14 @@ def entrants_of(experiment: Experiment, trials: Iterable[Trial]) -> list[Entrant
     for trial in trials:
         own[trial.optimizer].append(trial)
     return [
-        Entrant(label, entry.use, entry.space, own[label], published(spec, facts, label) if facts else None)
+        Entrant(
+            label,
+            entry.use,
+            entry.space,
+            own[label],
+            published(spec, facts, label) if facts else None,
+            known_fault(experiment, label),
+        )
         for label, entry in spec.optimizers.items()
     ]
 
@@ -70,6 +78,7 @@ def rank(
     for number, row in enumerate(rows, start=1):
         row.rank = number
     _compare([row for row in rows if scores[row.optimizer]], scores, direction)
+    copies = _copies_of_the_leader(rows, {row.optimizer: twins.results(seeds) for row, seeds in made})
     if not provisional:
         _flag_budgets(rows)
     metric = facts.metric if facts else None
@@ -80,7 +89,7 @@ def rank(
         direction=facts.direction if facts else None,
         ranked_on=split,
         provisional=provisional,
-        verdict=sentences.verdict(rows, metric, split, state),
+        verdict=sentences.verdict(rows, copies, metric, split, state),
         notes=sentences.notes(rows, task, facts, state, phase),
         rows=rows,
     )
@@ -109,6 +118,14 @@ def _compare(rows: list[Row], scores: Mapping[str, BySeed], direction: Direction
             row.flags.append("same gap on every seed")
         if gap.method == "welch t":
             row.flags.append("seeds not paired with the leader's")
+
+
+def _copies_of_the_leader(rows: list[Row], results: Mapping[str, twins.Results]) -> list[Row]:
+    """Flags the other rows whose results are the leader's to the last digit, and gives them."""
+    copies = [row for row in rows[1:] if twins.identical(results[row.optimizer], results[rows[0].optimizer])]
+    for row in copies:
+        row.flags.append(f"identical results to {rows[0].title}")
+    return copies
 
 
 def _flag_budgets(rows: list[Row]) -> None:

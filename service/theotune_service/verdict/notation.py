@@ -1,14 +1,15 @@
 """How scores, settings and spaces are written, the same in sentences, tables and figures."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from theotune_service.verdict.fairness import Space, searched
 from theotune_service.verdict.significance import Summary
 from theotune_spaces.optimizers import OPTIMIZERS
-from theotune_spaces.spec import Domain, Params, Range
+from theotune_spaces.spec import Domain, Params, Range, Training, Value
 
 MISSING = "–"
+_LISTED = 3
 
 
 def title(label: str, use: str) -> str:
@@ -58,12 +59,23 @@ def domain(of: Domain) -> str:
     return value(of)
 
 
-def setting(params: Params | None, space: Space | None = None) -> str:
-    """A setting; given its space, only the parameters that were searched, if any were."""
+def setting(
+    params: Params | None, space: Space | None = None, no_effect: Mapping[str, list[Value]] | None = None
+) -> str:
+    """A setting, with all the values of a parameter that had `no_effect`.
+
+    Given its space: the parameters that were searched, if any were, and those that override the task's.
+    """
     if params is None:
         return MISSING
-    names = [name for name in searched(space or {}) if name in params] or params
-    return ", ".join(f"{name}={value(params[name])}" for name in names) or "defaults"
+    varied = searched(space or {})
+    names = [name for name in params if not varied or name in varied or name in Training.model_fields]
+    texts = {name: _any_of(values) for name, values in (no_effect or {}).items()}
+    return ", ".join(f"{name}={texts.get(name) or value(params[name])}" for name in names) or "defaults"
+
+
+def _any_of(values: list[Value]) -> str:
+    return " or ".join(map(value, values)) if len(values) <= _LISTED else f"any of {len(values):,}"
 
 
 def listing(words: Sequence[str]) -> str:

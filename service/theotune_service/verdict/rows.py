@@ -8,12 +8,14 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from theotune_service.records import Trial
-from theotune_service.verdict import fairness, notation
+from theotune_service.verdict import fairness, notation, twins
 from theotune_service.verdict.significance import Difference, Summary, summarize
 from theotune_spaces.messages import FINISHED, Direction, Phase, TrialState
+from theotune_spaces.optimizers import split_setting
 from theotune_spaces.published import Published
 from theotune_spaces.ranking import rank_settings
-from theotune_spaces.spec import Domain, Params, TaskSpec
+from theotune_spaces.schedules import idle_options
+from theotune_spaces.spec import Domain, Params, TaskSpec, Value
 
 Split = Literal["test", "validation"]
 _ENOUGH_SEEDS = 3  # the paper's
@@ -28,6 +30,8 @@ class Entrant:
     space: dict[str, Domain]
     trials: list[Trial]
     published: Published | None = None
+    fault: str | None = None
+    """Why its results are known to be wrong."""
 
 
 class Scores(BaseModel):
@@ -49,6 +53,9 @@ class Row(Scores):
     use: str
     tied_with_best: bool = Field(False, description="The leader, and all that the seeds cannot tell from it.")
     difference: Difference | None = Field(None, description="From the leader, on the ranked score.")
+    no_effect: dict[str, list[Value]] = Field(
+        {}, description="Parameters with other values that gave this very result, and all those values."
+    )
     runner_up: Scores | None = Field(description="Its second-best setting.")
     default: DefaultScores | None = Field(description="The paper's or library's setting, if it was run.")
     published: Published | None = Field(description="The paper's figure, where data and protocol match.")
@@ -77,13 +84,17 @@ def make_row(entrant: Entrant, task: TaskSpec, direction: Direction, phase: Phas
     seen = {trial.setting for trial in confirm} if confirmed else set()
     order = confirmed + [seeds for seeds in rank_settings(search, direction) if seeds[0].setting not in seen]
     chosen = order[0] if order else []
+    same = twins.twins_of(chosen[0].setting, finished) if chosen else {}
+    no_effect = twins.differences([chosen[0].params, *same.values()]) if same else {}
+    second = next((seeds for seeds in order[1:] if seeds[0].setting not in same), None)
     states = Counter(trial.state for trial in finished)
     row = Row(
         **dict(_scores(chosen)),
         optimizer=entrant.label,
         title=notation.title(entrant.label, entrant.use),
         use=entrant.use,
-        runner_up=_scores(order[1]) if len(order) > 1 else None,
+        no_effect=no_effect,
+        runner_up=_scores(second) if second else None,
         default=_default(entrant, task, order, search),
         published=entrant.published,
         space=entrant.space,
@@ -96,7 +107,7 @@ def make_row(entrant: Entrant, task: TaskSpec, direction: Direction, phase: Phas
         reused=sum(trial.reused_from is not None for trial in finished),
         epochs_spent=sum(trial.epochs_spent for trial in entrant.trials),
         device_seconds=sum(trial.device_seconds for trial in entrant.trials),
-        flags=_flags(entrant, chosen, finished, phase),
+        flags=_flags(entrant, chosen, finished, phase) + _doubts(entrant, task, chosen, no_effect),
         trial_ids=[trial.id for trial in chosen],
         experiment_ids=list(dict.fromkeys(trial.experiment_id for trial in entrant.trials)),
     )
@@ -149,7 +160,28 @@ def _flags(entrant: Entrant, chosen: list[Trial], finished: list[Trial], phase: 
         flags.append(f"all confirmation runs {_endings(runs)}" if runs else "not confirmed")
     if failed := sum(trial.state == "failed" for trial in finished):
         flags.append(f"{notation.count(failed, 'trial')} failed")
-    return flags + fairness.edges(entrant.space, chosen[0].params)
+    if unscored := sum(t.phase == "confirm" and t.state == "completed" and t.test is None for t in chosen):
+        flags.append(f"{unscored} of {len(chosen)} seeds gave no finite test score")
+    return flags
+
+
+def _doubts(
+    entrant: Entrant, task: TaskSpec, chosen: list[Trial], no_effect: dict[str, list[Value]]
+) -> list[str]:
+    """Where the chosen setting says less than it seems to."""
+    flags = [f"wrong, so run it again: {entrant.fault}"] if entrant.fault else []
+    if not chosen:
+        return flags
+    params = chosen[0].params
+    for name, values in no_effect.items():
+        flags.append(f"{name} had no effect: {len(values):,} values gave identical results")
+    for name in idle_options(split_setting(entrant.use, params, task)[1], task.epochs):
+        flags.append(f"{name} cannot act in {notation.count(task.epochs, 'epoch')}")
+    by_run = twins.results(chosen)
+    if len(by_run) > 1 and len(set(by_run.values())) == 1:
+        flags.append("all seeds gave identical results")
+    effective = {name: domain for name, domain in entrant.space.items() if name not in no_effect}
+    return flags + fairness.edges(effective, params)
 
 
 def _endings(trials: list[Trial]) -> str:

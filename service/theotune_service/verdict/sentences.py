@@ -5,12 +5,13 @@ from theotune_service.verdict import notation
 from theotune_service.verdict.rows import Row, Split
 from theotune_service.verdict.significance import ALPHA
 from theotune_spaces.messages import Phase, TaskFacts
-from theotune_spaces.spec import TaskSpec
+from theotune_spaces.spec import TaskSpec, is_own
 
 _NAMED = 4  # more rivals than this are counted, not named
 
 
-def verdict(rows: list[Row], metric: str | None, split: Split, state: str) -> str:
+def verdict(rows: list[Row], copies: list[Row], metric: str | None, split: Split, state: str) -> str:
+    """The leaderboard in one sentence. `copies` are the rows with the leader's very results."""
     provisional = state != "succeeded"
     if not any(row.tied_with_best for row in rows):
         return (
@@ -25,6 +26,9 @@ def verdict(rows: list[Row], metric: str | None, split: Split, state: str) -> st
     tied = [row.title for row in rivals if row.tied_with_best]
     if not others:
         return f"{opening} {leader.title} reaches {result} over {seeds}, with nothing to compare it to."
+    if copies:
+        same = notation.listing([row.title for row in (leader, *copies)])
+        return f"{opening} {same} share the lead with {result}: their results are identical."
     if not rivals:
         return f"{opening} {leader.title} is the only optimizer with a score: {result} over {seeds}."
     if not tied:
@@ -54,13 +58,20 @@ def notes(rows: list[Row], task: TaskSpec, facts: TaskFacts | None, state: str, 
     if any(row.params is not None for row in rows):
         said.append(_protocol(rows, task, phase))
     said.append(_data(task, facts))
+    if reused := sum(row.reused for row in rows):
+        finished = sum(row.trials + row.confirm_trials for row in rows)
+        said.append(
+            f"{reused:,} of {finished:,} trials were reused from earlier experiments, not trained again."
+        )
+    if facts.method > 1 and is_own(task.name) and facts.built is None:
+        said.append("The task's code, or what it builds, was not the same on all workers or throughout.")
     budgets = [row.settings for row in rows]
     if state == "succeeded" and min(budgets) < max(budgets):
         said.append(
             f"Budgets are unequal, from {min(budgets):,} to {max(budgets):,} settings, "
             "which favours the optimizers that tried more."
         )
-    if any(0 < row.validation.n < len(row.trial_ids) for row in rows):
+    if any(0 < (row.test.n or row.validation.n) < len(row.trial_ids) for row in rows):
         said.append("An optimizer that lost a seed ranks below those that lost none, whatever its mean.")
     if any(" edge" in flag for row in rows for flag in row.flags):
         said.append("A setting at the edge of its range may be beaten by one beyond it.")

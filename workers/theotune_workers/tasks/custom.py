@@ -13,8 +13,8 @@ from theotune_spaces.messages import Direction
 class Task:
     """A supervised task. Name it in a spec as `module:attribute`.
 
-    Each of `train`, `validation` and `test` is a pair `(inputs, targets)` of tensors or NumPy arrays,
-    or a `Dataset` of such pairs.
+    Each of `train`, `validation` and `test` is a pair `(inputs, targets)` of tensors, arrays, DataFrames
+    or lists, or a `Dataset` of such pairs.
     """
 
     model: Callable[[], nn.Module]
@@ -27,7 +27,10 @@ class Task:
     loss: Callable[[Tensor, Tensor], Tensor] = nn.functional.cross_entropy
     """`loss(outputs, targets)`: the mean over a batch."""
     metric: Literal["accuracy", "loss"] | Callable[[Tensor, Tensor], Any] = "accuracy"
-    """A function gets a whole split's outputs and targets, on the CPU, and returns a number."""
+    """A function gets a whole split's outputs and targets, on the CPU, and returns a number.
+
+    One of scikit-learn's, or one whose arguments are named like `(y_true, y_pred)`, gets the targets first.
+    """
     direction: Direction | None = None
     """Whether to `maximize` or `minimize` a metric that is a function."""
     collate: Callable[[list[Any]], Any] | None = None

@@ -5,14 +5,17 @@ import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.data import IterableDataset, TensorDataset, default_collate
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import TensorDataset, default_collate
 
+from theotune_spaces.messages import METHOD
+from theotune_workers.tasks.containers import as_dataset, map_tensors, tensors_in
+from theotune_workers.tasks.digests import Digest
 from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import fingerprint
@@ -22,47 +25,48 @@ _CHUNK = 256
 _CPU = torch.device("cpu")
 
 Pair = tuple[Any, Tensor]
+Collate = Callable[[list[Any]], Any]
+
+
+class Contents(NamedTuple):
+    """What one reading of every example, under a fixed seed, has shown."""
+
+    fingerprint: str
+    whole: bool
+    """False if a batch holds something that could not be looked into."""
+    odd: dict[str, Tensor]
+    """The indices of the first chunk to hold each oddity, such as "NaN in its inputs"."""
 
 
 class Split:
     """Some examples of one source, which is a pair of tensors or a Dataset."""
 
-    def __init__(self, source: Any, rows: Tensor, collate: Callable[[list[Any]], Any] | None) -> None:
-        self._source, self._rows, self._collate = source, rows, collate
+    def __init__(self, source: Any, rows: Tensor, collate: Collate | None, method: int) -> None:
+        self.rows = rows
+        """Each example's number in the source."""
+        self._source, self._collate, self._method = source, collate, method
         self._resident: Pair | None = None
 
     @classmethod
-    def of(cls, name: str, data: Any, collate: Callable[[list[Any]], Any] | None) -> "Split":
-        if isinstance(data, tuple | list) and data and all(isinstance(x, Tensor | np.ndarray) for x in data):
-            sizes = [len(part) for part in data]
-            if len(sizes) != 2 or sizes[0] != sizes[1]:
-                raise ValueError(f"Task: {name} must be inputs and targets of one length, not of {sizes}.")
-            data = TensorDataset(*(torch.as_tensor(part).detach() for part in data))
-        indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-        if not indexed or isinstance(data, IterableDataset | Tensor | np.ndarray | str | dict):
-            raise TypeError(
-                f"Task: {name} must be (inputs, targets) as tensors or arrays, or a Dataset with a length, "
-                f"not a {type(data).__name__}."
-            )
-        if not len(data):
-            raise ValueError(f"Task: {name} has no examples.")
-        return cls(data, torch.arange(len(data)), collate)
+    def of(cls, name: str, data: Any, collate: Collate | None, method: int = METHOD) -> "Split":
+        source = as_dataset(name, data, collate is not None)
+        return cls(source, torch.arange(len(source)), collate, method)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     @property
     def resident(self) -> bool:
         return self._resident is not None
 
     def subset(self, indices: Tensor) -> "Split":
-        return Split(self._source, self._rows[indices], self._collate)
+        return Split(self._source, self.rows[indices], self._collate, self._method)
 
     def settle(self, place: Callable[[Tensor], Tensor]) -> None:
         """Keep the examples where `place` puts them, unless they are too many or vary between readings."""
         if self._collate is None and (chunks := self._constant_chunks()):
             inputs, targets = map(torch.cat, zip(*chunks, strict=True))
-            self.fingerprint = _combined(chunks)
+            self.contents = self._contents(chunks)
             self._resident = place(inputs), place(targets)
 
     def batches(
@@ -76,12 +80,58 @@ class Split:
         else:
             for number, indices in enumerate(order):
                 seed_globals((seed + number) % 2**32, _CPU)
-                yield tree_map_only(Tensor, place, self._read(indices))
+                yield map_tensors(place, self._read(indices))
 
     @cached_property
-    def fingerprint(self) -> str:
-        """A hash of every example, as read under a fixed seed."""
-        return _combined(self._chunks())
+    def contents(self) -> Contents:
+        return self._contents(self._chunks())
+
+    def odd_examples(self) -> dict[str, int]:
+        """The index of an example with each oddity: the likeliest ones to break training."""
+        found = {}
+        for oddity, indices in self.contents.odd.items():
+            while len(indices) > 1:
+                halves = indices.chunk(2)
+                indices = max(halves, key=lambda half: _oddities(self._read(half)).get(oddity, -np.inf))
+            found[oddity] = int(indices)
+        return found
+
+    def short_targets(self) -> Tensor | None:
+        """Every example's target, unless they are too large or too uneven to be classes."""
+        if self._is_tensors:
+            return self._source.tensors[-1][self.rows]
+        listed = getattr(self._source, "targets", None)  # as in torchvision, whose images are slow to read
+        if isinstance(listed, list | Tensor) and len(listed) == len(self._source):
+            first = listed[0]
+            if isinstance(first, int) or (isinstance(first, Tensor) and not first.ndim):
+                return torch.as_tensor(listed)[self.rows]
+        parts: list[Tensor] = []
+        for _, targets in self._chunks():
+            labels = targets.ndim == 1 or (targets.ndim == 2 and targets.double().abs().max() <= 1)
+            whole = torch.equal(targets, targets.long().to(targets.dtype))
+            if not (labels or targets.shape[1:] == (1,)) or not whole:
+                return None
+            parts.append(targets)
+        even = len({part.shape[1:] for part in parts}) == 1 and sum(map(len, parts)) == len(self)
+        return torch.cat(parts) if even else None
+
+    def varies(self) -> bool:
+        """Whether reading an example again gives another, as random augmentation does."""
+        if self._is_tensors or self.resident:
+            return False
+        for rows in self.rows.split(_CHUNK):
+            readings = set()
+            for seed in range(2):
+                seed_globals(seed, _CPU)
+                readings.add(Digest([self._source[row] for row in rows.tolist()]).text)
+                beat()
+            if len(readings) > 1:
+                return True
+        return False
+
+    @property
+    def _is_tensors(self) -> bool:
+        return type(self._source) is TensorDataset and self._collate is None
 
     def _chunks(self) -> Iterator[Pair]:
         seed_globals(0, _CPU)
@@ -97,11 +147,11 @@ class Split:
                 return None
             chunks.append((inputs, targets))
         # A Dataset may also vary by a generator of its own.
-        return chunks if _combined([next(self._chunks())]) == _combined(chunks[:1]) else None
+        return chunks if Digest(next(self._chunks())).text == Digest(chunks[0]).text else None
 
     def _read(self, indices: Tensor) -> Pair:
-        rows = self._rows[indices]
-        if type(self._source) is TensorDataset and self._collate is None:
+        rows = self.rows[indices]
+        if self._is_tensors:
             batch = self._source[rows]
         else:
             batch = (self._collate or default_collate)([self._source[row] for row in rows.tolist()])
@@ -112,13 +162,37 @@ class Split:
         whole = not targets.is_floating_point() and targets.dtype != torch.bool
         return inputs, targets.long() if whole else targets
 
+    def _contents(self, chunks: Iterable[Pair]) -> Contents:
+        digest, whole = hashlib.sha256(), True
+        oddest: dict[str, tuple[float, Tensor]] = {}
+        for chunk, indices in zip(chunks, torch.arange(len(self)).split(_CHUNK), strict=True):
+            for leaf in tree_leaves(chunk):
+                if isinstance(leaf, Tensor):
+                    text = fingerprint(leaf)
+                elif isinstance(leaf, str | int | float | None) or self._method == 1:
+                    text = repr(leaf)
+                else:
+                    inside = Digest(leaf)
+                    text, whole = inside.text, whole and inside.whole
+                digest.update(text.encode())
+            for oddity, degree in _oddities(chunk).items():
+                if oddity not in oddest or degree > oddest[oddity][0]:
+                    oddest[oddity] = degree, indices
+        return Contents(digest.hexdigest(), whole, {name: found[1] for name, found in oddest.items()})
 
-def _combined(chunks: Iterable[Pair]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        for leaf in tree_leaves(chunk):
-            digest.update((fingerprint(leaf) if isinstance(leaf, Tensor) else repr(leaf)).encode())
-    return digest.hexdigest()
+
+def _oddities(pair: Pair) -> dict[str, float]:
+    """What is unusual in some examples, and how much so."""
+    inputs, targets = pair
+    found: dict[str, float] = {}
+    for part, tensors in (("inputs", tensors_in(inputs)), ("target", [targets])):
+        for tensor in tensors:
+            if tensor.is_floating_point() and not tensor.is_sparse and not tensor.sum().isfinite():
+                found |= {f"NaN in its {part}": 1.0} if tensor.isnan().any() else {}
+                found |= {f"infinity in its {part}": 1.0} if tensor.isinf().any() else {}
+    if targets.dtype == torch.int64 and targets.numel():
+        found |= {"the largest target": float(targets.max()), "the smallest target": -float(targets.min())}
+    return found
 
 
 def _random_state() -> bytes:

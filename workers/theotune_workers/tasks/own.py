@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import starmap
@@ -10,55 +9,64 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from theotune_spaces import limits
+from theotune_spaces.messages import METHOD
 from theotune_spaces.spec import TaskSpec
+from theotune_workers.tasks.containers import check_columns, map_tensors
+from theotune_workers.tasks.copying import copy_model
+from theotune_workers.tasks.criterion import Criterion
 from theotune_workers.tasks.custom import NAMED_METRICS, Task
 from theotune_workers.tasks.datasets import Split
+from theotune_workers.tasks.digests import Digest
+from theotune_workers.tasks.joining import Batches
+from theotune_workers.tasks.scoring import Scorer, metric_name
+from theotune_workers.tasks.splitting import classes_of, hold_out
 from theotune_workers.tasks.supervised import Supervised, full_steps
-from theotune_workers.tasks.workload import Batch, HeldOut, Workload
+from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Workload
 
-HELD_OUT_SHARE = 0.1
 _CHEAP_PARAMETER_STEPS = 10**8  # parameters × steps of a trial that takes a fraction of a second
-_PADDING = -100  # the target that torch's losses ignore by default
 _CONVOLUTIONS = nn.modules.conv._ConvNd
 
 
 class OwnTask(Supervised):
     stackable = True
 
-    def __init__(self, task: TaskSpec, device: torch.device, given: Task) -> None:
+    def __init__(self, task: TaskSpec, device: torch.device, given: Task, method: int = METHOD) -> None:
+        """An experiment that began under an earlier `method` keeps that one's split and fingerprint."""
         Workload.__init__(self, task, device)  # the examples need not fit on the device
-        self._given = given
-        self._data = _splits(given)
-        for split in self._data.values():
+        self.given = given
+        self.data = _splits(given, method)
+        for name, split in self.data.items():
             split.settle(self.placed)
-        self.examples = {name: len(split) for name, split in self._data.items()}
+            if getattr(given, name) is None and split.varies():
+                raise ValueError(
+                    f"Task: train gives another example at each reading, so {name} data held out of it would "
+                    "be scored with that augmentation. Pass validation and test without it, for example as "
+                    "torch.utils.data.Subset of a second Dataset."
+                )
+        self.examples = {name: len(split) for name, split in self.data.items()}
         self.steps_per_epoch = full_steps(self.examples["train"], task.batch_size)
-        if callable(given.metric):
-            name = getattr(given.metric, "__name__", type(given.metric).__name__)
-            named = name and name.isprintable() and name != "<lambda>"
-            self.metric = name[: limits.TEXT_CHARACTERS] if named else "score"
-            if name == "accuracy":  # ours is a fraction and is shown times 100; theirs may be in percent
-                self.metric = "own accuracy"
-        else:
-            self.metric = given.metric
+        self.metric = metric_name(given.metric)
         self.direction = given.direction or NAMED_METRICS[self.metric]
         # A loss may hold tensors, such as class weights.
-        loss = given.loss
-        self._criterion = self.converted(copy.deepcopy(loss)) if isinstance(loss, nn.Module) else loss
+        loss = self.converted(copy.deepcopy(given.loss)) if isinstance(given.loss, nn.Module) else given.loss
+        self.formula = Criterion(loss, self.dtype)
+        self._scorers: dict[HeldOut, Scorer] = {}
 
-        self._channels_last = False
+        self._channels_last = self._shares_layers = False
         model = self.model()
+        self._shares_layers = _shares_layers(model, self.model())
         convolves = any(isinstance(module, _CONVOLUTIONS) for module in model.modules())
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+        inside = [value for module in model.modules() for value in vars(module).values() if callable(value)]
+        self.draws_by_itself = Digest(([*map(type, model.modules())], inside, loss)).random
         self.compilable = given.compile
         # Some of torch's layers read values on the host. A tape notices that, but a CUDA graph fails.
-        stock = device.type == "cpu" and all(map(_is_stock, [*model.modules(), loss]))
-        self.replayable = given.replay or (stock and self._data["train"].resident)
+        hooked = any(tensor._backward_hooks for tensor in model.parameters())
+        stock = device.type == "cpu" and not hooked and all(map(_is_stock, [*model.modules(), loss]))
+        self.replayable = given.replay or (stock and self.data["train"].resident)
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
         self.cheap = not convolves and parameters * steps <= _CHEAP_PARAMETER_STEPS
         # Without gradients, a few times the training batch fits wherever that does.
@@ -67,67 +75,47 @@ class OwnTask(Supervised):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         """Made on demand, because it reads every example of a Dataset that is not in memory."""
-        parts = "".join(split.fingerprint for split in self._data.values())
+        parts = "".join(split.contents.fingerprint for split in self.data.values())
         return hashlib.sha256(parts.encode()).hexdigest()[:16]
 
     def model(self) -> nn.Module:
-        model = self._given.model()
+        model = self.given.model()
         if not isinstance(model, nn.Module):
             raise TypeError(f"Task: model must return a torch.nn.Module, not a {type(model).__name__}.")
         if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
             with torch.no_grad():
                 self.predict(self.converted(model).eval(), self._sample().inputs)
+        if self._shares_layers:
+            model = copy_model(model)
         return _channels_last(model) if self._channels_last else model
 
     def batches(self, generator: torch.Generator) -> Iterator[Batch]:
         order = torch.randperm(self.examples["train"], generator=generator).split(self.task.batch_size)
         seed = int(torch.randint(2**32, (), generator=generator))
-        return starmap(Batch, self._data["train"].batches(order[: self.steps_per_epoch], seed, self.placed))
+        return starmap(Batch, self.data["train"].batches(order[: self.steps_per_epoch], seed, self.placed))
 
     def held_out(self, split: HeldOut) -> Iterator[Batch]:
-        order = torch.arange(self.examples[split]).split(self.evaluation_batch_size)
-        return starmap(Batch, self._data[split].batches(order, 0, self.placed))
+        return starmap(Batch, self.data[split].batches(self._held_out_order(split), 0, self.placed))
 
     def predict(self, model: nn.Module, inputs: Any) -> Tensor:
         # The pack shares the batch, and a first layer may work in place.
-        outputs = model(tree_map_only(Tensor, Tensor.clone, inputs))
+        outputs = model(map_tensors(Tensor.clone, inputs))
         if not isinstance(outputs, Tensor):
             raise TypeError(f"Task: the model must return one tensor, not a {type(outputs).__name__}.")
         return outputs
 
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self._criterion is nn.functional.cross_entropy or type(self._criterion) is nn.CrossEntropyLoss:
-            if outputs.ndim < 2 or outputs.shape[1] < 2:  # over one class it is 0, whatever the weights
-                raise ValueError(
-                    f"Task: cross-entropy needs one output for each class, but got {tuple(outputs.shape)}. "
-                    "Pass a loss such as nn.MSELoss() or nn.BCEWithLogitsLoss()."
-                )
-            loss = self._criterion(outputs, targets)
-        else:
-            # Some losses raise on NaN, such as binary cross-entropy, but a divergence is no error.
-            broken = outputs.isnan()
-            with torch.autocast(self.device.type, enabled=False):
-                loss = self._criterion(outputs.to(self.dtype).masked_fill(broken, 0.5), targets)
-            loss = torch.where(broken.any(), math.nan, loss)
-        if loss.numel() != 1:
-            raise ValueError(f"Task: loss must return one number for a batch, not {tuple(loss.shape)}.")
-        return loss.reshape(())
+        return self.formula(outputs, targets)
 
-    def score(self, outputs: Tensor, targets: Tensor) -> float | None:
-        if callable(self._given.metric):
-            score = self._given.metric(outputs.cpu(), targets.to("cpu", copy=True))
-            return None if score is None else float(score)
-        if self.metric == "loss":
-            return float(self.criterion(outputs, targets))
-        shaped = outputs.ndim > 1 and targets.shape == (len(outputs), *outputs.shape[2:])
-        if not shaped or outputs.shape[1] < 2 or targets.is_floating_point():
-            raise ValueError(
-                "Task: accuracy needs one output for each class and class numbers as targets, but got "
-                f"outputs {tuple(outputs.shape)} and {targets.dtype} targets {tuple(targets.shape)}. "
-                'Pass metric="loss" or a function.'
-            )
-        counted = targets != getattr(self._criterion, "ignore_index", _PADDING)
-        return int((outputs.argmax(1) == targets)[counted].sum()) / int(counted.sum())
+    def judge(self, outputs: list[Tensor], targets: list[Tensor], split: HeldOut) -> Evaluation:
+        examples = list(map(len, self._held_out_order(split)))
+        guesses, truth = Batches(outputs, examples), Batches(targets, examples)
+        if split not in self._scorers or not self._scorers[split].serves(guesses, truth):
+            self._scorers[split] = Scorer(self.formula, self.given.metric, guesses, truth)
+        return self._scorers[split](guesses)
+
+    def _held_out_order(self, split: HeldOut) -> tuple[Tensor, ...]:
+        return torch.arange(self.examples[split]).split(self.evaluation_batch_size)
 
     def _sample(self) -> Batch:
         """A batch, read without disturbing the generator that initialises the model."""
@@ -138,10 +126,23 @@ class OwnTask(Supervised):
         """That format is faster, but a model that calls `view` on its feature maps refuses it."""
         try:
             model = self.converted(_channels_last(copy.deepcopy(model)))
-            self.loss(model, self._sample(), None).objective.backward()
+            self.loss(model.train(), self._sample(), None).objective.backward()
+            self.predict(model.eval(), self._sample().inputs)
         except RuntimeError:
             return False
         return True
+
+
+def _shares_layers(model: nn.Module, other: nn.Module) -> bool:
+    """Whether two models from one factory have a part in common, such as a pretrained body."""
+    theirs = {id(tensor) for tensor in (*other.parameters(), *other.buffers())}
+    trained = [id(tensor) in theirs for tensor in model.parameters() if tensor.requires_grad]
+    if trained and all(trained):
+        raise ValueError(
+            "Task: model gives the same object each time, so all seeds would start from one set of weights. "
+            "Build the model inside the function or, for pretrained weights, return a copy.deepcopy of it."
+        )
+    return any(trained) or any(id(buffer) in theirs for buffer in model.buffers())
 
 
 def _is_stock(code: Any) -> bool:
@@ -157,17 +158,19 @@ def _channels_last(model: nn.Module) -> nn.Module:
     return nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
 
 
-def _splits(given: Task) -> dict[str, Split]:
-    """Train, validation and test. What is missing is held out of train, the same way every time."""
-    train = Split.of("train", given.train, given.collate)
-    rest = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
-    size = math.ceil(HELD_OUT_SHARE * len(train))
-    held_out = {}
-    for name, data in (("validation", given.validation), ("test", given.test)):
-        if data is None:
-            held_out[name], rest = train.subset(rest[:size]), rest[size:]
-        else:
-            held_out[name] = Split.of(name, data, given.collate)
-    if not len(rest):
-        raise ValueError(f"Task: {len(train)} examples are too few to hold out validation and test data.")
-    return {"train": train.subset(rest.sort().values), **held_out}
+def _splits(given: Task, method: int) -> dict[str, Split]:
+    """Train, validation and test. What is missing is held out of train."""
+    sources = {"train": given.train, "validation": given.validation, "test": given.test}
+    check_columns(sources)
+    missing = [name for name in ("validation", "test") if sources[name] is None]
+    splits = {
+        name: Split.of(name, data, given.collate, method)
+        for name, data in sources.items()
+        if name not in missing
+    }
+    if missing:
+        whole = splits["train"]
+        targets = whole.short_targets() if method > 1 else None
+        parts = hold_out(len(whole), len(missing), None if targets is None else classes_of(targets))
+        splits |= {name: whole.subset(rows) for name, rows in zip([*missing, "train"], parts, strict=True)}
+    return {name: splits[name] for name in sources}

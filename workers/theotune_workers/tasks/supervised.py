@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from theotune_spaces.messages import Direction
 from theotune_spaces.spec import TaskSpec
 from theotune_workers.tasks.heartbeat import beat
+from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload, fingerprint
 
 
@@ -58,28 +59,37 @@ class Supervised(Workload):
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs, targets)
 
-    def score(self, outputs: Tensor, targets: Tensor) -> float | None:
-        """The metric, over a whole split."""
-        return int((outputs.argmax(1) == targets).sum()) / targets.numel()
-
     def loss(self, model: nn.Module, batch: Batch, carried: Any) -> Loss:
         return Loss(self.criterion(self.predict(model, batch.inputs), batch.targets))
 
     def evaluate(self, models: Sequence[nn.Module], split: HeldOut) -> list[Evaluation]:
+        outputs, targets = self.predictions(models, split)
+        results = []
+        for parts in outputs:
+            seed_globals(0, self.device)
+            results.append(self.judge(parts, targets, split))
+        return results
+
+    def predictions(
+        self, models: Sequence[nn.Module], split: HeldOut
+    ) -> tuple[list[list[Tensor]], list[Tensor]]:
+        """Each model's outputs, and the targets, batch by batch. Models that are random all draw alike."""
         targets = []
         outputs: list[list[Tensor]] = [[] for _ in models]
-        for batch in self.held_out(split):
+        for number, batch in enumerate(self.held_out(split)):
             targets.append(batch.targets)
             for model, parts in zip(models, outputs, strict=True):
-                parts.append(self.predict(model, batch.inputs))
+                seed_globals(number, self.device)
+                parts.append(self.predict(model, batch.inputs).to(self.dtype))
                 beat()
-        truth = torch.cat(targets)
-        return [self._judged(torch.cat(parts).to(self.dtype), truth) for parts in outputs]
+        return outputs, targets
 
-    def _judged(self, outputs: Tensor, targets: Tensor) -> Evaluation:
-        loss = self.criterion(outputs, targets)
-        # Metrics from libraries raise on NaN, which would turn a divergence into an error.
-        return Evaluation(self.score(outputs, targets) if loss.isfinite() else None, float(loss))
+    def judge(self, outputs: list[Tensor], targets: list[Tensor], split: HeldOut) -> Evaluation:
+        """The metric and the loss over a whole split."""
+        guesses, truth = torch.cat(outputs), torch.cat(targets)
+        loss = self.criterion(guesses, truth)
+        accuracy = int((guesses.argmax(1) == truth).sum()) / truth.numel()
+        return Evaluation(accuracy if loss.isfinite() else None, float(loss))
 
 
 def full_steps(examples: int, batch_size: int) -> int:

@@ -63,6 +63,8 @@ class Workload(ABC):
     """Whether the model has cuDNN's recurrent layers, which rules out autocast under `precision: auto`."""
     cheap: bool = False
     """Whether a trial costs so little that pruning cannot pay for itself."""
+    draws_by_itself: bool = False
+    """Whether the model or the loss has a generator that all trials share, so that no step repeats."""
     share: float = 1.0
     """The part of a GPU's memory that a pack may use."""
     scored_at_end: bool = False

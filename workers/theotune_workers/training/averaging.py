@@ -25,8 +25,8 @@ class Mean:
         self.count += 1
         self.weights.vector.lerp_(self.iterate.vector, 1 / self.count)
 
-    def model(self, batches: Iterator[Batch]) -> nn.Module:
-        """The mean as a model, with batch-norm statistics measured for it on training batches."""
+    def measure(self, batches: Iterator[Batch]) -> None:
+        """Make the mean ready to score, with batch-norm statistics measured for it on training batches."""
         model = self.weights.model
         # A forward pass may have moved the parameters off the vector, as `flatten_parameters` does.
         for parameter, home in zip(self.weights.parameters, self.weights.homes, strict=True):
@@ -36,7 +36,6 @@ class Mean:
         update_bn(islice(batches, BATCH_NORM_BATCHES), model)
         # That also resets the layers that the model keeps in eval mode, and measures nothing for them.
         _copy_buffers([(own, current) for own, current in layers if not own.training])
-        return model
 
 
 @torch.no_grad()

@@ -46,7 +46,7 @@ class Lanes:
         with torch.cuda.stream(lane.stream):
             lane.weights.vector.copy_(member.vector)
             _copy(lane.buffers, self._buffers[member])
-            loss = lane.run(batch, carried)
+            loss, member.unused = lane.run(batch, carried)
             member.gradient.copy_(lane.weights.gradient)
             _copy(self._buffers[member], lane.buffers)
         return loss
@@ -63,13 +63,13 @@ class _Lane:
         self._run = run
         self._replayed = Replayed(partial(as_cuda_graph, torch.cuda.graph_pool_handle()))
 
-    def run(self, batch: Batch, carried: Any) -> Loss:
-        return self._replayed(
-            lambda inputs, targets, carried: self._run(self.weights, Batch(inputs, targets), carried),
-            batch.inputs,
-            batch.targets,
-            carried,
-        )
+    def run(self, batch: Batch, carried: Any) -> tuple[Loss, frozenset[int]]:
+        """The loss, and the parameters that the pass does not use."""
+
+        def work(inputs: Any, targets: Any, carried: Any) -> tuple[Loss, frozenset[int]]:
+            return self._run(self.weights, Batch(inputs, targets), carried), self.weights.unused
+
+        return self._replayed(work, batch.inputs, batch.targets, carried)
 
 
 def _buffers(weights: Weights) -> list[list[Tensor]]:

@@ -1,26 +1,31 @@
 """The one training loop: learners of one seed take each step together, on one shared batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from theotune_spaces.schedules import planned_factor
 from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
-from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Loss, Workload
+from theotune_workers.tasks.workload import Batch, Loss, Workload
+from theotune_workers.training import faults
 from theotune_workers.training.lanes import Lanes, Pass
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast
 from theotune_workers.training.stack import Stack, can_stack
+from theotune_workers.training.stopwatch import Stopwatch
 from theotune_workers.training.weights import Weights
 
 
 class Lockstep:
+    """Trains learners side by side. One whose code raises gets a `fault`, and the others go on."""
+
     def __init__(self, workload: Workload, learners: Sequence[Learner]) -> None:
         self.workload = workload
         self.learners = learners
@@ -37,53 +42,105 @@ class Lockstep:
 
     def train(self, seed: int, steps: int | None = None) -> list[float]:
         """Train for an epoch, or its first steps. Gives each mean loss, NaN where weights are not finite."""
+        return self.train_on(islice(self.workload.batches(torch.Generator().manual_seed(seed)), steps), seed)
+
+    def train_on(self, batches: Iterable[Batch], seed: int) -> list[float]:
         torch.set_flush_denormal(True)  # decaying weights and moments would otherwise slow a CPU manyfold
-        for learner in self.learners:
-            learner.set_training(True)
+        self._each(lambda learner: learner.set_training(True))
         self._carried = {}
-        losses = [
-            self._step(batch, derive_seed(seed, step))
-            for step, batch in enumerate(islice(self.workload.batches(_generator(seed)), steps))
-        ]
-        for learner in self.learners:
-            learner.set_training(False)
+        watch = Stopwatch[Learner](self.workload.device)
+        losses = []
+        for step, batch in enumerate(batches):
+            if self.workload.task.epochs == 1:  # no epoch follows in which a schedule could act
+                for learner in self.learners:
+                    learner.rate_factor = planned_factor(learner.options, step, self.workload.steps_per_epoch)
+            losses.append(self._step(batch, derive_seed(seed, step), watch))
+            beat()
+            if all(learner.fault for learner in self.learners):
+                break
+        self._each(lambda learner: learner.set_training(False))
         means = torch.stack(losses, dim=1).double().mean(dim=1)
         extremes = torch.stack([learner.weights.vector.abs().max() for learner in self.learners])
-        return means.where(extremes.isfinite(), torch.nan).tolist()  # the epoch's only wait for the device
+        found = means.where(extremes.isfinite(), torch.nan).tolist()  # the epoch's only wait for the device
+        for learner in self.learners:
+            learner.seconds += watch.seconds(learner)
+        return found
 
-    def _step(self, batch: Batch, seed: int) -> Tensor:
+    def _step(self, batch: Batch, seed: int, watch: Stopwatch[Learner]) -> Tensor:
         backward = partial(self._backward, batch, seed, self._carried)
         self._carried = {}
-        if self._stack:
-            seed_globals(seed, self.workload.device)
-            losses = self._stack.backward(batch)
-        else:
-            losses = backward(self.learners)
-        self._update(batch, derive_seed(seed, "optimizer"), lambda learner: backward([learner])[0])
-        beat()
+        losses = self._stacked_losses(batch, seed, backward) if self._stack else self._losses(backward)
+        own, update_seed = (
+            dict(zip(self.learners, losses.unbind(), strict=True)),
+            derive_seed(seed, "optimizer"),
+        )
+
+        def again(learner: Learner) -> Tensor:
+            with self._passes() as run:
+                return backward(run, learner)
+
+        def update(learner: Learner) -> None:
+            learner.step(batch.rate_scale, update_seed, own[learner], again)
+            watch.mark(learner)
+
+        watch.mark(None)
+        with torch.no_grad():
+            self._each(update)
         return losses
 
-    @torch.no_grad()
-    def _update(self, batch: Batch, seed: int, backward: Callable[[Learner], Tensor]) -> None:
-        for learner in self.learners:
-            if learner.error is None:
+    def _stacked_losses(self, batch: Batch, seed: int, backward: Callable[[Pass, Learner], Tensor]) -> Tensor:
+        assert self._stack
+        seed_globals(seed, self.workload.device)
+        self._stack.save_buffers()
+        try:
+            return self._stack.backward(batch)
+        except Exception as error:
+            faults.spare_the_trial(error)
+        # Passes one by one show who raises. With a sound member's values in their rows, the stack goes on.
+        losses = self._losses(backward)
+        self._stack.restore_buffers()
+        sound = [row for row, learner in enumerate(self.learners) if not learner.fault]
+        if not sound:
+            return losses
+        self._stack.overwrite([row for row in range(len(self.learners)) if row not in sound], sound[0])
+        seed_globals(seed, self.workload.device)
+        return self._stack.backward(batch)
+
+    def _losses(self, backward: Callable[[Pass, Learner], Tensor]) -> Tensor:
+        losses = {}
+        with self._passes() as run:
+            for learner in self.learners:
                 try:
-                    learner.step(batch.rate_scale, seed, backward)
-                except torch.OutOfMemoryError:
-                    raise
+                    if not learner.fault:
+                        losses[learner] = backward(run, learner)
                 except Exception as error:
-                    learner.error = error
+                    again = partial(backward, self._pass, learner)
+                    learner.fault = faults.of_model(error, self.workload, learner.weights, again)
+        return torch.stack(
+            [
+                losses[one] if one in losses else one.weights.vector.new_full((), torch.nan)
+                for one in self.learners
+            ]
+        )
+
+    def _passes(self) -> Any:
+        return self._lanes.forked() if self._lanes else nullcontext(self._pass)
 
     def _backward(
-        self, batch: Batch, seed: int, carried: dict[Learner, Any], learners: Sequence[Learner]
+        self, batch: Batch, seed: int, carried: dict[Learner, Any], run: Pass, learner: Learner
     ) -> Tensor:
-        losses = []
-        with self._lanes.forked() if self._lanes else nullcontext(self._pass) as run:
-            for learner in learners:
-                seed_globals(seed, self.workload.device)
-                objective, self._carried[learner] = run(learner.weights, batch, carried.get(learner))
-                losses.append(objective)
-        return torch.stack(losses)
+        seed_globals(seed, self.workload.device)
+        objective, self._carried[learner] = run(learner.weights, batch, carried.get(learner))
+        return objective
+
+    def _each(self, work: Callable[[Learner], None]) -> None:
+        """Has the optimizer of each sound learner do something."""
+        for learner in self.learners:
+            try:
+                if not learner.fault:
+                    work(learner)
+            except Exception as error:
+                learner.fault = faults.of_update(error, learner.weights)
 
 
 def _pass(workload: Workload) -> Pass:
@@ -95,31 +152,10 @@ def _pass(workload: Workload) -> Pass:
         for_full_batches = torch._dynamo.config.patch(suppress_errors=True)(compiled)  # else it runs eagerly
 
     def run(weights: Weights, batch: Batch, carried: Any) -> Loss:
-        loss = workload.loss if len(batch.targets) < workload.task.batch_size else for_full_batches
+        short = batch.targets is not None and len(batch.targets) < workload.task.batch_size
         with autocast(workload):
-            objective, carried = loss(weights.model, batch, carried)
+            objective, carried = (workload.loss if short else for_full_batches)(weights.model, batch, carried)
         weights.backward(objective)
         return Loss(objective.detach(), carried)
 
     return run
-
-
-def scored_model(workload: Workload, learner: Learner, seed: int) -> nn.Module:
-    """The model that stands for a learner: the mean of its iterates once there is one."""
-    if learner.mean is None:
-        return learner.weights.model
-    seed_globals(derive_seed(seed, "mean"), workload.device)
-    with autocast(workload):
-        return learner.mean.model(workload.batches(_generator(seed)))
-
-
-def evaluate(workload: Workload, models: Sequence[nn.Module], split: HeldOut) -> list[Evaluation]:
-    if not models:
-        return []
-    seed_globals(0, workload.device)
-    with torch.no_grad(), autocast(workload):
-        return workload.evaluate([model.eval() for model in models], split)
-
-
-def _generator(seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import nn
 
 from theotune_spaces.messages import Epoch, TrialRecord, TrialUpdate
 from theotune_spaces.optimizers import split_setting
@@ -14,8 +15,10 @@ from theotune_spaces.spec import Spec
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Evaluation, Workload
+from theotune_workers.training import faults
+from theotune_workers.training.evaluation import evaluate, validate
 from theotune_workers.training.learner import Learner
-from theotune_workers.training.lockstep import Lockstep, evaluate, scored_model
+from theotune_workers.training.lockstep import Lockstep
 from theotune_workers.training.probe import probe
 from theotune_workers.training.progress import Progress
 from theotune_workers.training.saving import from_bytes, to_bytes
@@ -50,10 +53,9 @@ class Pack:
             seed_globals(derive_seed(self._seed, "optimizer"), device)
             try:
                 learner = Learner(model, use, *split_setting(use, progress.trial.params, spec.task), noise)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception:
-                progress.abandon(traceback.format_exc())
+            except Exception as error:
+                faults.spare_the_trial(error)
+                progress.abandon("failed", traceback.format_exc())
                 continue
             if progress.trial.id in checkpoints:
                 saved = from_bytes(checkpoints[progress.trial.id])
@@ -102,7 +104,8 @@ class Pack:
     def checkpoints(self) -> Iterator[tuple[str, bytes]]:
         """All that each live trial needs to go on, in any pack and on any node."""
         for progress, learner in self._live.items():
-            yield progress.trial.id, to_bytes({"progress": progress.state(), "learner": learner.state()})
+            state = learner.checkpoint(self._workload)
+            yield progress.trial.id, to_bytes({"progress": progress.state(), "learner": state})
 
     def models(self) -> Iterator[tuple[str, bytes]]:
         """The `state_dict` at the best epoch of each completed confirmation trial."""
@@ -111,33 +114,31 @@ class Pack:
                 yield progress.trial.id, to_bytes(progress.best_model)
 
     def _validate(self, losses: dict[Progress, float], seed: int) -> None:
-        models = {
-            progress: scored_model(self._workload, learner, seed)
-            for progress, learner in self._live.items()
-            if math.isfinite(losses[progress]) and learner.error is None
-        }
-        results = dict(zip(models, evaluate(self._workload, [*models.values()], "validation"), strict=True))
+        sound = [
+            one for progress, one in self._live.items() if math.isfinite(losses[progress]) and not one.fault
+        ]
+        results = validate(self._workload, sound, seed)
         for progress, learner in list(self._live.items()):
-            # An optimizer that chokes on values that are not finite has diverged; it has not failed.
-            if learner.error is not None and math.isfinite(losses[progress]):
-                progress.abandon("".join(traceback.format_exception(learner.error)))
+            if learner.fault and not learner.fault.diverged:
+                progress.abandon("failed", learner.fault.text)
             else:
-                score, loss = results.get(progress, _DIVERGED)
+                score, loss = results.get(learner, _DIVERGED)
                 progress.add(
                     Epoch(
                         epoch=self.epoch,
-                        train_loss=losses[progress],
+                        train_loss=math.nan if learner.fault else losses[progress],
                         validation=score,
                         validation_loss=loss,
                         lr=learner.rate,
                     )
                 )
+                progress.outcome.error = learner.fault.text if learner.fault else None
             if progress.outcome.state != "running":
                 del self._live[progress]
                 self._lockstep = None
                 continue
             if progress.trial.phase == "confirm" and progress.outcome.best_epoch == self.epoch:
-                progress.best_model = copy_to_host(models[progress].state_dict())
+                progress.best_model = copy_to_host(learner.scored.model.state_dict())
             self._schedule(progress, learner)
 
     def _schedule(self, progress: Progress, learner: Learner) -> None:
@@ -155,19 +156,31 @@ class Pack:
             if progress.best_model is not None:
                 models[progress] = learner.weights.model
                 models[progress].load_state_dict(progress.best_model)
-        results = evaluate(self._workload, [*models.values()], "test")
-        for progress, (score, _) in zip(models, results, strict=True):
-            if score is None or not math.isfinite(score):
-                progress.abandon()
-            else:
-                progress.outcome.test = score
+        self._test(models)
         self._live, self._lockstep = {}, None
+
+    def _test(self, models: dict[Progress, nn.Module]) -> None:
+        """A trial that gets no finite score stays completed, or test data would have a say in the setting."""
+        try:
+            results = evaluate(self._workload, [*models.values()], "test")
+        except Exception as error:
+            faults.spare_the_trial(error)
+            for progress, model in models.items():
+                if len(models) > 1:
+                    self._test({progress: model})
+                else:
+                    progress.outcome.error = traceback.format_exc()
+        else:
+            for progress, (score, _) in zip(models, results, strict=True):
+                progress.outcome.test = score if score is not None and math.isfinite(score) else None
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
-        """Share the time of some work equally among the trials that began it."""
-        trials, start = list(self._live), time.perf_counter()
+        """Give each trial the time of its own updates, and an equal share of the rest."""
+        learners, start = dict(self._live), time.perf_counter()
+        for learner in learners.values():
+            learner.seconds = 0.0
         yield
-        share = (time.perf_counter() - start) / len(trials)
-        for progress in trials:
-            progress.outcome.device_seconds += share
+        shared = time.perf_counter() - start - sum(learner.seconds for learner in learners.values())
+        for progress, learner in learners.items():
+            progress.outcome.device_seconds += learner.seconds + max(0.0, shared) / len(learners)

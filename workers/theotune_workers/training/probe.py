@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from theotune_spaces.rungs import PROBE_EPOCHS
 from theotune_workers.tasks.seeding import derive_seed
 from theotune_workers.tasks.workload import Workload
+from theotune_workers.training.evaluation import validate
 from theotune_workers.training.learner import Learner
-from theotune_workers.training.lockstep import Lockstep, evaluate, scored_model
+from theotune_workers.training.lockstep import Lockstep
 
 COOLING = 0.1
 
@@ -19,13 +20,14 @@ def probe(workload: Workload, learners: Sequence[Learner], seed: int) -> list[fl
     for lap in range(math.ceil(PROBE_EPOCHS)):
         share = min(1.0, PROBE_EPOCHS - lap)
         losses = lockstep.train(derive_seed(seed, lap), math.ceil(share * workload.steps_per_epoch))
-    sound = [one for one, loss in zip(copies, losses, strict=True) if math.isfinite(loss) and not one.error]
-    results = evaluate(workload, [scored_model(workload, one, seed) for one in sound], "validation")
+    sound = [one for one, loss in zip(copies, losses, strict=True) if math.isfinite(loss) and not one.fault]
     scores = {
         one: score
-        for one, (score, _) in zip(sound, results, strict=True)
+        for one, (score, _) in validate(workload, sound, seed).items()
         if score is not None and math.isfinite(score)
     }
+    for learner, copy in zip(learners, copies, strict=True):
+        learner.seconds += copy.seconds
     return [scores.get(one) for one in copies]
 
 

@@ -1,6 +1,6 @@
 """A trial's account of itself: its curve, its outcome, and which of that is news."""
 
-from typing import Any
+from typing import Any, Literal
 
 from theotune_spaces.messages import Epoch, Outcome, TrialRecord, TrialUpdate
 from theotune_spaces.rungs import PROBE_EPOCHS
@@ -25,7 +25,7 @@ class Progress:
         outcome.epochs_done = epoch.epoch
         outcome.epochs_spent += 1
         if None in (epoch.train_loss, epoch.validation, epoch.validation_loss):
-            self.abandon()
+            self.abandon("diverged")
         elif (
             outcome.best_epoch is None
             or self._workload.scored_at_end
@@ -38,10 +38,10 @@ class Progress:
         self.outcome.probes[epoch] = score
         self.outcome.epochs_spent += PROBE_EPOCHS
 
-    def abandon(self, error: str | None = None) -> None:
-        """End as failed, or without an error as diverged. No score is kept, so none can win."""
+    def abandon(self, state: Literal["diverged", "failed"], error: str | None = None) -> None:
+        """End without a score, so that the trial cannot win."""
         outcome = self.outcome
-        outcome.state, outcome.error = "failed" if error else "diverged", error
+        outcome.state, outcome.error = state, error
         outcome.best_epoch = outcome.validation = outcome.validation_loss = self.best_model = None
 
     def news(self) -> TrialUpdate | None:

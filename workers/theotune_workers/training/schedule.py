@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from theotune_spaces.messages import Direction, Epoch
 from theotune_spaces.ranking import badness
+from theotune_spaces.schedules import planned_factor
 from theotune_spaces.spec import Training
 
 
@@ -19,15 +20,9 @@ def beats(epoch: Epoch, best: Epoch, direction: Direction) -> bool:
 
 def rate_factor(options: Training, curve: Sequence[Epoch], epochs: int, direction: Direction) -> float:
     """What multiplies the initial rate in the epoch that follows the curve."""
-    match options.schedule:
-        case "constant":
-            return 1.0
-        case "step":
-            return options.decay_factor if len(curve) >= max(1, round(options.decay_at * epochs)) else 1.0
-        case "cosine":
-            return (1 + math.cos(math.pi * len(curve) / epochs)) / 2
-        case "plateau":
-            return options.decay_factor ** _plateaus(curve, options.patience, direction)
+    if options.schedule == "plateau":
+        return options.decay_factor ** _plateaus(curve, options.patience, direction)
+    return planned_factor(options, len(curve), epochs)
 
 
 def starts_averaging(options: Training, curve: Sequence[Epoch], direction: Direction) -> bool:

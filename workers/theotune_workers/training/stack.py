@@ -1,8 +1,8 @@
 """One batched forward and backward pass for several copies of a small model."""
 
-import operator
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from theotune_workers.tasks.digests import Digest
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Workload
+from theotune_workers.training.attributes import attributes
 from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast, precision
 from theotune_workers.training.replay import Replayed, as_tape
-from theotune_workers.training.weights import Weights, attributes, initial_model, views
+from theotune_workers.training.weights import Weights, initial_model, views
 
 # Weights and activations of one trial. Past this, arithmetic outweighs the overhead that stacking saves.
 _SMALL_BYTES = {"cpu": 2**19, "cuda": 2**24}
@@ -31,7 +33,7 @@ class Stack:
         size = len(first.vector)
         vectors, gradients = first.vector.new_zeros(2, len(members), size + -size % _ALIGNMENT)[..., :size]
         self.rows = list(zip(vectors, gradients, strict=True))
-        self._workload, self._model = workload, first.model
+        self._workload, self._members, self._model = workload, members, first.model
         self._leaves = [view.detach().requires_grad_() for view in views(vectors, first.parameters)]
         self._gradients = views(gradients, first.parameters)
         taped = workload.replayable and workload.device.type == "cpu"
@@ -41,6 +43,7 @@ class Stack:
             self._buffers.append(torch.stack(buffers))
             for buffer, row in zip(buffers, self._buffers[-1], strict=True):
                 buffer.data = row
+        self._vectors, self._saved = vectors, [buffer.clone() for buffer in self._buffers]
         self._originals = [*first.parameters, *first.model.buffers()]
         positions = {id(tensor): position for position, tensor in enumerate(self._originals)}
         self._slots: list[tuple[dict[str, Any], str, int]] = [
@@ -53,11 +56,27 @@ class Stack:
 
     def backward(self, batch: Batch) -> Tensor:
         """Set every member's gradient, and return their losses."""
-        if self._replayed:
-            return self._replayed(self._backward, batch.inputs, batch.targets)
-        return self._backward(batch.inputs, batch.targets)
+        run = partial(self._replayed, self._backward) if self._replayed else self._backward
+        losses, unused = run(batch.inputs, batch.targets)
+        for member in self._members:
+            member.unused = unused
+        return losses
 
-    def _backward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+    def save_buffers(self) -> None:
+        """For `restore_buffers`, should the next pass raise when it has changed only some of them."""
+        if self._buffers:
+            torch._foreach_copy_(self._saved, self._buffers)
+
+    def restore_buffers(self) -> None:
+        if self._buffers:
+            torch._foreach_copy_(self._buffers, self._saved)
+
+    def overwrite(self, rows: list[int], source: int) -> None:
+        """Give some members the weights and buffers of another."""
+        for tensor in (self._vectors, *self._buffers):
+            tensor[rows] = tensor[source].clone()
+
+    def _backward(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, frozenset[int]]:
         def loss(inputs: Tensor, *tensors: Tensor) -> Tensor:
             self._install(tensors)
             with _Stackable():
@@ -70,9 +89,12 @@ class Stack:
                 losses = torch.vmap(loss, randomness="same")(inputs, *self._leaves, *self._buffers)
         finally:
             self._install(self._originals)
-        found = torch.autograd.grad(losses.sum(), self._leaves, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, found)
-        return losses.detach()
+        found = torch.autograd.grad(losses.sum(), self._leaves, allow_unused=True)
+        pairs = zip(found, self._leaves, strict=True)
+        torch._foreach_copy_(
+            self._gradients, [torch.zeros_like(leaf) if one is None else one for one, leaf in pairs]
+        )
+        return losses.detach(), frozenset(place for place, one in enumerate(found) if one is None)
 
     def _install(self, tensors: Sequence[Tensor]) -> None:
         """What `functional_call` does, without its walk through the model at every step."""
@@ -113,7 +135,7 @@ def _stacks_faithfully(workload: Workload) -> bool:
     # A stack runs the first, records the second and replays the third.
     batches = [next(workload.batches(torch.Generator().manual_seed(seed))) for seed in range(3)]
     alone, members = Weights(model), [Weights(model), Weights(model)]
-    before = attributes(alone.model)
+    before = _python_state(alone.model)
     expected: list[Tensor] = []
     found: list[Tensor] = []
     for seed, batch in enumerate(batches):
@@ -122,9 +144,10 @@ def _stacks_faithfully(workload: Workload) -> bool:
             objective = workload.loss(alone.model, batch, None).objective
         alone.backward(objective)
         expected += _left_by_a_pass(alone)
-    after = attributes(alone.model)
-    if len(before) != len(after) or any(map(operator.is_not, before, after)):
-        return False  # it keeps state in Python, where a stack would run the first member's code alone
+    if _python_state(alone.model) != before:
+        return False  # a stack would run the first member's code alone
+    if alone.sparse:
+        return False
     try:
         stack = Stack(workload, members)
         for member, row in zip(members, stack.rows, strict=True):
@@ -143,3 +166,10 @@ def _stacks_faithfully(workload: Workload) -> bool:
 
 def _left_by_a_pass(weights: Weights) -> list[Tensor]:
     return [tensor.to(torch.float64, copy=True) for tensor in (weights.gradient, *weights.model.buffers())]
+
+
+def _python_state(model: nn.Module) -> str:
+    buffers = {
+        tuple(name.rpartition(".")[::2]) for name, _ in model.named_buffers()
+    }  # a stack has rows of those
+    return Digest({key: value for key, value in attributes(model).items() if key not in buffers}).text

@@ -1,12 +1,12 @@
 """A model whose trainable parameters are views of one vector."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from theotune_workers.tasks.copying import copy_model
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Workload
 
@@ -48,8 +48,12 @@ class Weights:
     """A copy of a model, with its parameters in `vector` and their gradients in `gradient`."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.model = _copy(model)
+        self.model = copy_model(model)
         self.parameters = list(trainable(self.model).values())
+        self.unused: frozenset[int] = frozenset()
+        """The places, in `parameters`, of those that the last pass did not use. Their gradient is zeros."""
+        self.sparse: dict[int, Tensor] = {}
+        """By place, the last pass's sparse gradients as they came."""
         size = sum(tensor.numel() for tensor in self.parameters)
         self.move(self.parameters[0].new_empty(size), self.parameters[0].new_zeros(size))
 
@@ -60,27 +64,17 @@ class Weights:
         reclaim(self.parameters, self.homes)
 
     def backward(self, objective: Tensor) -> None:
-        """Set `gradient`. A parameter that the objective does not use gets zeros."""
+        """Set `gradient`, `unused` and `sparse`."""
         objective.backward()
+        self.unused = frozenset(place for place, p in enumerate(self.parameters) if p.grad is None)
+        self.sparse = {
+            n: p.grad for n, p in enumerate(self.parameters) if p.grad is not None and p.grad.is_sparse
+        }
         found = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in self.parameters]
         torch._foreach_copy_(self.gradients, found)
         for parameter in self.parameters:
             parameter.grad = None
         reclaim(self.parameters, self.homes)  # cuDNN's recurrent layers move their weights
-
-
-def _copy(model: nn.Module) -> nn.Module:
-    """A deep copy that shares frozen parameters, and tolerates results that a layer has kept."""
-    given: dict[int, Any] = {id(tensor): tensor for tensor in model.parameters() if not tensor.requires_grad}
-    for value in attributes(model):
-        if isinstance(value, Tensor) and not value.is_leaf:
-            given[id(value)] = value.detach().clone()
-    return copy.deepcopy(model, given)
-
-
-def attributes(model: nn.Module) -> list[Any]:
-    """What the model's layers hold as plain Python attributes."""
-    return [value for module in model.modules() for value in vars(module).values()]
 
 
 def reclaim(parameters: Sequence[Tensor], homes: Sequence[Tensor]) -> None:

@@ -73,7 +73,7 @@ class Panel:
                 unlabelled[x, y] = setting
         edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
         self.axes.pcolormesh(*edges, colours, edgecolors="white" if roomy else "face", rasterized=not roomy)
-        for x, y in self._points(names, [self.row.params] if self.row.params else []):
+        for x, y in self._points(names, [s.params for s in settings if self._is_chosen(s)]):
             self.axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, **_CHOSEN))
         self.axes.spines[:].set_visible(False)
         self.axes.tick_params(length=0)
@@ -112,10 +112,17 @@ class Panel:
         done = np.isfinite(scores)
         xs, ys = np.array(spots).T
         axes.scatter(xs[done], ys[done], size**2, self.scale.to_rgba(scores[done]), lw=0, zorder=3)
-        chosen = [setting.params == self.row.params for setting in settings]
+        chosen = [self._is_chosen(setting) for setting in settings]
         axes.scatter(xs[chosen], ys[chosen], (size + 6) ** 2, **_CHOSEN)
         axes.set_rasterization_zorder(3.5 if len(settings) > 2000 else None)
         return self._mark_stopped(points, settings, size, **options)
+
+    def _is_chosen(self, setting: Tried) -> bool:
+        """The row's setting, and those that gave its very result."""
+        chosen, equal = self.row.params, self.row.no_effect
+        return chosen is not None and all(
+            value in equal.get(name, [chosen.get(name)]) for name, value in setting.params.items()
+        )
 
     def _mark_stopped(
         self, points: list[tuple[float, ...]], settings: list[Tried], size: float, **options: Any

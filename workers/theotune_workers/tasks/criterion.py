@@ -1,0 +1,78 @@
+"""Calling the user's loss and metric: which argument comes first, and what torch's losses need."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Formula = Callable[[Tensor, Tensor], Any]
+
+_TRUTH = re.compile(
+    r"(?<![a-z])y?(true|truth|targets?|labels?|actuals?|gold|gt|observed|references?)(?![a-z])"
+)
+_GUESS = re.compile(r"pred|output|logit|score|prob|estimat|hat$|^out$")
+_CROSS_ENTROPY = nn.CrossEntropyLoss, functional.cross_entropy
+_ON_LOGITS = nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits
+_ON_PROBABILITIES = nn.BCELoss, functional.binary_cross_entropy
+_ON_VALUES = (
+    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
+    *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
+)
+
+
+def outputs_first(formula: Formula) -> Formula:
+    """The formula as a function of `(outputs, targets)`, also if its signature is `(y_true, y_pred)`."""
+    first, second = [*argument_names(formula), "", ""][:2]
+    truth_first = (first == "y" or _TRUTH.search(first)) and not _GUESS.search(first)
+    if truth_first and _GUESS.search(second):
+        return lambda outputs, targets: formula(targets, outputs)
+    return formula
+
+
+def argument_names(formula: Formula) -> list[str]:
+    try:
+        signature = inspect.signature(formula.forward if isinstance(formula, nn.Module) else formula)
+    except ValueError:  # a function written in C
+        return []
+    return [name.lower() for name in signature.parameters]
+
+
+class Criterion:
+    """The user's loss, as one number for `(outputs, targets)`."""
+
+    def __init__(self, loss: Formula, dtype: torch.dtype) -> None:
+        self.loss = loss
+        self._call, self._dtype = outputs_first(loss), dtype
+        kind = type(loss) if isinstance(loss, nn.Module) else loss
+        self._cross_entropy = kind in _CROSS_ENTROPY
+        kind = getattr(kind, "func", kind)  # of a partial
+        self._float_targets = kind in (*_ON_LOGITS, *_ON_PROBABILITIES, *_ON_VALUES)
+        self.chance: Callable[[Tensor], Tensor] | None = None
+        """For a binary cross-entropy, what turns an output into the probability of 1."""
+        if kind in (*_ON_LOGITS, *_ON_PROBABILITIES):
+            self.chance = torch.sigmoid if kind in _ON_LOGITS else torch.positive
+        self.ignore_index: int = getattr(loss, "ignore_index", -100)
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self._cross_entropy:
+            if outputs.ndim < 2 or outputs.shape[1] < 2:  # over one class it is 0, whatever the weights
+                raise ValueError(
+                    f"Task: cross-entropy needs one output for each class, but got {tuple(outputs.shape)}. "
+                    "Pass a loss such as nn.MSELoss() or nn.BCEWithLogitsLoss()."
+                )
+            loss = self._call(outputs, targets.long() if targets.dtype == torch.bool else targets)
+        else:
+            # Some losses raise on NaN, such as binary cross-entropy, but a divergence is no error.
+            broken = outputs.isnan()
+            targets = targets.to(self._dtype) if self._float_targets else targets.clone()
+            with torch.autocast(outputs.device.type, enabled=False):
+                loss = self._call(outputs.to(self._dtype).masked_fill(broken, 0.5), targets)
+            loss = torch.where(broken.any(), math.nan, loss)
+        if loss.numel() != 1:
+            raise ValueError(f"Task: loss must return one number for a batch, not {tuple(loss.shape)}.")
+        return loss.reshape(())

@@ -1,0 +1,75 @@
+"""Joining a split's batches into one, also where each was padded to a length of its own."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from theotune_workers.tasks.criterion import Criterion
+from theotune_workers.tasks.pairing import made_up
+
+_CANDIDATES = 3
+
+
+class Batches:
+    """The outputs or the targets of a split, batch by batch."""
+
+    def __init__(self, parts: Sequence[Tensor], examples: Sequence[int]) -> None:
+        self.parts = parts
+        by_axis = list(zip(*(part.shape for part in parts), strict=True))
+        self.axis = next((axis for axis, sizes in enumerate(by_axis) if list(sizes) == list(examples)), 0)
+        """That of the examples: not the first where time comes before them."""
+        self._largest = list(map(max, by_axis))
+        self.even = not any(any(self._missing(part)) for part in parts)
+
+    def padded(self, part: Tensor, fill: float) -> Tensor:
+        missing = self._missing(part)
+        ends = [end for count in reversed(missing) for end in (0, count)]
+        return functional.pad(part, ends, value=fill) if any(missing) else part
+
+    def joined(self, fill: float) -> Tensor:
+        return torch.cat([self.padded(part, fill) for part in self.parts], self.axis)
+
+    def _missing(self, part: Tensor) -> list[int]:
+        sizes = enumerate(zip(self._largest, part.shape, strict=True))
+        return [0 if axis == self.axis else most - size for axis, (most, size) in sizes]
+
+
+FILLER = 0.5
+"""Stands for the outputs at padding that joining adds."""
+
+
+def ignored_target(criterion: Criterion, outputs: Batches, targets: Batches) -> float | None:
+    """A target to pad with that leaves the loss as it is, if there is one."""
+    if targets.even:  # the loss itself reduces the outputs' uneven axis
+        return None
+    pairs = zip(outputs.parts, targets.parts, strict=True)
+    like, truth = min(pairs, key=lambda pair: pair[1].numel() / pair[1].shape[targets.axis])
+    guesses = made_up(like, 0)
+    plain = criterion(guesses, truth)
+    for fill in (*_commonest_ends(targets), criterion.ignore_index, math.nan):
+        with suppress(Exception):  # a loss may refuse a made-up target in any way
+            longer = outputs.padded(guesses, FILLER), targets.padded(truth, fill)
+            if torch.isclose(criterion(*longer), plain, rtol=1e-5) and _idle(
+                criterion, *longer, guesses.shape
+            ):
+                return fill
+    return None
+
+
+def _idle(criterion: Criterion, outputs: Tensor, targets: Tensor, own: torch.Size) -> bool:
+    """Whether the loss has no gradient beyond the outputs' own shape."""
+    with torch.enable_grad():
+        (gradient,) = torch.autograd.grad(criterion(outputs.requires_grad_(), targets), outputs)
+    gradient[tuple(map(slice, own))] = 0
+    return not gradient.nan_to_num().any()
+
+
+def _commonest_ends(targets: Batches) -> list[float]:
+    """The values that sequences most often begin or end with, of which one is the collate's padding."""
+    rows = (part.movedim(targets.axis, 0).flatten(1) for part in targets.parts)
+    values, counts = torch.cat([row[:, [0, -1]].flatten() for row in rows]).unique(return_counts=True)
+    return values[counts.argsort(descending=True, stable=True)[:_CANDIDATES]].tolist()

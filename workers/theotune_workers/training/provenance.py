@@ -1,0 +1,94 @@
+"""Hashes of all the code that decides a result, by which a trial is known to repeat an earlier one."""
+
+import hashlib
+import inspect
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from theotune_spaces.messages import UNKNOWN_SOFTWARE
+from theotune_spaces.optimizers import OPTIMIZERS
+from theotune_spaces.rungs import PROBE_EPOCHS
+from theotune_spaces.schedules import planned_factor
+from theotune_spaces.spec import OptimizerSpec
+from theotune_workers.optimizers.arguments import step_with
+from theotune_workers.optimizers.build import build_optimizer, named_class, optimizer_class
+from theotune_workers.optimizers.noise import Noise
+from theotune_workers.tasks.digests import Digest
+from theotune_workers.tasks.own import OwnTask
+from theotune_workers.tasks.seeding import seed_globals
+from theotune_workers.training.optimizer_checks import some_settings, values_of
+from theotune_workers.training.sources import installed_code, sources
+from theotune_workers.training.weights import initial_model
+
+_CPU = torch.device("cpu")
+
+
+class Provenance(NamedTuple):
+    built: str
+    """Of a task's source files and the objects that they made: what makes it this task."""
+    software: str
+    """Of what else it runs on."""
+
+
+def our_software() -> str:
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    files = (
+        file for folder in ("optimizers", "tasks", "training") for file in (package / folder).rglob("*.py")
+    )
+    for source in (*sorted(files), Path(inspect.getfile(planned_factor))):
+        digest.update(source.read_text(encoding="utf-8").encode())
+    digest.update(repr((OPTIMIZERS, PROBE_EPOCHS)).encode())
+    digest.update(repr([version(name) for name in ("torch", "pytorch-optimizer", "numpy")]).encode())
+    return digest.hexdigest()[:16]
+
+
+def of_task(workload: OwnTask) -> Provenance:
+    """The model is hashed with its initial weights, so pretrained ones count wherever they came from."""
+    given, files = workload.given, sources(workload.task.name.partition(":")[0])
+    parts = initial_model(workload, 0), given.loss, given.metric, given.collate, given.compile, given.replay
+    built = Digest((parts, workload.direction, sorted(files.own.items())), files.folder)
+    software = Digest((our_software(), installed_code(built.modules), sorted(files.surroundings.items())))
+    sure = built.whole and all(split.contents.whole for split in workload.data.values())
+    return Provenance(built.text, software.text if sure else UNKNOWN_SOFTWARE)
+
+
+def of_optimizer(entry: OptimizerSpec) -> str | None:
+    """A hash of the class, its source and what it does to a small problem; None where that is unsure."""
+    kind = optimizer_class(entry.use)
+    values = (value for domain in entry.space.values() for value in values_of(domain))
+    names = [entry.use, *sorted({str(value) for value in values if named_class(value)})]
+    files = [sources(name.partition(":")[0]) for name in names]
+    code = [
+        (optimizer_class(name), sorted((f.own | f.surroundings).items()))
+        for name, f in zip(names, files, strict=True)
+    ]
+    # Only arguments without a default come from the spec, so that another search space hashes alike.
+    required = (name for name, one in inspect.signature(kind).parameters.items() if one.default is one.empty)
+    first = some_settings(entry)[0]
+    own = {name: 1e-3 if name == "lr" else first[name] for name in required if name in first}
+    try:
+        seed_globals(0, _CPU)
+        weights = nn.Parameter(torch.randn(4, 4, dtype=torch.float64))
+        optimizer = build_optimizer(entry.use, [weights], own, 0.0, Noise(0))
+        _step_twice(optimizer, weights)
+    except Exception:
+        return None
+    digest = Digest((code, optimizer, weights), files[0].folder)
+    return Digest((digest.text, installed_code(digest.modules))).text if digest.whole else None
+
+
+def _step_twice(optimizer: torch.optim.Optimizer, weights: nn.Parameter) -> None:
+    def closure() -> torch.Tensor:
+        weights.grad = weights.detach().clone()
+        return weights.detach().square().sum() / 2
+
+    getattr(optimizer, "train", tuple)()
+    for _ in range(2):
+        closure()
+        with torch.no_grad():
+            step_with(closure, optimizer)

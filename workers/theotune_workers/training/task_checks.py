@@ -1,0 +1,174 @@
+"""Trying the user's task before the search, so that a mistake is named and never passes for a result."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from theotune_spaces.optimizers import split_setting
+from theotune_workers.optimizers.noise import Noise
+from theotune_workers.tasks import formula_checks
+from theotune_workers.tasks.criterion import outputs_first
+from theotune_workers.tasks.metrics import from_scikit_learn
+from theotune_workers.tasks.own import OwnTask
+from theotune_workers.tasks.seeding import seed_globals
+from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut
+from theotune_workers.training.learner import Learner
+from theotune_workers.training.memory import footprint
+from theotune_workers.training.precision import autocast
+from theotune_workers.training.rehearsal import Rehearsal
+from theotune_workers.training.weights import Weights, initial_model, trainable
+
+_SAMPLED_BATCHES = 8
+
+
+def check_task(workload: OwnTask) -> list[float | None]:
+    """Raises what is wrong with a task. Gives an untrained model's figures, or none if they never repeat."""
+    batch = next(workload.batches(torch.Generator().manual_seed(0)))
+    loss = _check_copies(workload, batch)
+    model = initial_model(workload, 0).eval()
+    with torch.no_grad():
+        outputs, targets = _predictions(workload, model, "validation")
+        _check_formulas(workload, outputs, targets)
+        validation = _check_held_out(workload, "validation", outputs, targets)
+        _check_held_out(workload, "test", *_predictions(workload, model, "test"))
+    _check_odd_examples(workload, model)
+    _check_training(workload)
+    return [] if loss is None else [loss, validation.loss, validation.score]
+
+
+def _predictions(workload: OwnTask, model: nn.Module, split: HeldOut) -> tuple[list[Tensor], list[Tensor]]:
+    with autocast(workload):
+        (outputs,), targets = workload.predictions([model], split)
+    return outputs, targets
+
+
+def _pass(workload: OwnTask, model: nn.Module, batch: Batch) -> tuple[float, Tensor]:
+    """The loss and the gradient of a training pass, which leaves no gradient behind."""
+    seed_globals(0, workload.device)
+    with autocast(workload):
+        loss = workload.loss(model.train(), batch, None).objective
+    if not loss.requires_grad:
+        raise ValueError(
+            "Task: the loss does not depend on the model's parameters. Does the model or the loss leave "
+            "torch, or call detach or argmax?"
+        )
+    parameters = list(trainable(model).values())
+    found = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    return float(loss.detach()), torch.cat([gradient.to_dense().flatten() for gradient in found])
+
+
+def _check_copies(workload: OwnTask, batch: Batch) -> float | None:
+    """Every trial trains a copy, which must reach the same parameters. Gives the loss, if a seed fixes it."""
+    model = initial_model(workload, 0)
+    twin = Weights(model).model
+    loss, gradient = _pass(workload, model, batch)
+    try:
+        lost = bool(gradient.count_nonzero() > 1.01 * _pass(workload, twin, batch)[1].count_nonzero())
+    except ValueError:
+        lost = True
+    if lost and not workload.draws_by_itself:
+        raise ValueError(
+            "Task: a copy of the model still calls layers of the original, which would never be trained. "
+            "Reach layers through `self` in `forward`, not through a global or a stored function."
+        )
+    again, _ = _pass(workload, initial_model(workload, 0), batch)
+    return loss if math.isclose(loss, again, rel_tol=1e-5) else None
+
+
+def _check_formulas(workload: OwnTask, outputs: list[Tensor], targets: list[Tensor]) -> None:
+    pairs = zip(outputs[:_SAMPLED_BATCHES], targets[:_SAMPLED_BATCHES], strict=True)
+    shapes = outputs[0].shape[1:], targets[0].shape[1:]
+    alike = [pair for pair in pairs if (pair[0].shape[1:], pair[1].shape[1:]) == shapes]
+    guesses, truth = formula_checks.sample_rows(*map(torch.cat, zip(*alike, strict=True)))
+    formula_checks.check_broadcasting("loss", workload.formula, guesses, truth)
+    formula_checks.check_own_state(workload.formula, guesses, truth)
+    formula_checks.check_mean(workload.formula, guesses, truth)
+    if callable(metric := workload.given.metric) and not from_scikit_learn(metric):
+        formula_checks.check_broadcasting("metric", outputs_first(metric), guesses.cpu(), truth.cpu())
+
+
+def _check_held_out(
+    workload: OwnTask, split: HeldOut, outputs: list[Tensor], targets: list[Tensor]
+) -> Evaluation:
+    """Bad test data must not wait for the search's end. The untrained model's score on it is dropped."""
+    seed_globals(0, workload.device)
+    result = workload.judge(outputs, targets, split)
+    if not math.isfinite(result.loss):
+        odd = workload.data[split].odd_examples()
+        cause = next(
+            (f": {_example(workload, split, odd[kind])} has {kind}" for kind in odd if " in " in kind), ""
+        )
+        kind = "NaN" if math.isnan(result.loss) else "infinite"
+        raise ValueError(f"Task: the {split} loss is {kind} before any training{cause}.")
+    if not _is_score(result.score):
+        # A correlation is NaN for outputs that are all equal, which training soon cures.
+        varied = [
+            part * (0.9 + 0.1 * torch.rand_like(part)) + 1e-3 * torch.rand_like(part) for part in outputs
+        ]
+        if not _is_score(workload.judge(varied, targets, split).score):
+            values = torch.cat([part.flatten() for part in targets]).unique()
+            cause = f": all its targets are {values.item():g}" if len(values) == 1 else ""
+            raise ValueError(
+                f"Task: the metric is {result.score} on the {split} data before any training{cause}. "
+                "Does that split lack a class, or does the metric need more examples?"
+            )
+    return result
+
+
+def _is_score(score: float | None) -> bool:
+    return score is not None and math.isfinite(score)
+
+
+def _check_odd_examples(workload: OwnTask, model: nn.Module) -> None:
+    """Tries the likeliest culprits. NaN is fine where the model or the loss keeps it out of the gradient."""
+    train = workload.data["train"]
+    size = min(len(train), workload.task.batch_size)
+    for oddity, index in train.odd_examples().items():
+        batch = Batch(*next(train.batches([(index + torch.arange(size)) % len(train)], 0, workload.placed)))
+        culprit = f"{_example(workload, 'train', index)} has {oddity}"
+        try:
+            loss, gradient = _pass(workload, model, batch)
+        except Exception as error:
+            error.add_note(f"Task: that was a training batch in which {culprit}.")
+            raise
+        if not (math.isfinite(loss) and gradient.isfinite().all()):
+            cause = (
+                f"the training data is at fault: {culprit}"
+                if " in " in oddity
+                else "look at the model and the loss"
+            )
+            raise ValueError(f"Task: the loss or its gradient is not finite before any training; {cause}.")
+
+
+def _example(workload: OwnTask, split: str, index: int) -> str:
+    source = "train" if getattr(workload.given, split) is None else split
+    return f"example {int(workload.data[split].rows[index]):,} of {source}"
+
+
+def _check_training(workload: OwnTask) -> None:
+    model = initial_model(workload, 0)
+    frozen = {name: tensor.clone() for name, tensor in model.named_parameters() if not tensor.requires_grad}
+    setting = split_setting("sgd", {"lr": 1e-3}, workload.task)
+    rehearsal = Rehearsal(workload, lambda: Learner(model, "sgd", *setting, Noise(0)))
+    if fault := rehearsal.begin():
+        if footprint(workload).lanes:
+            fault.error.add_note(
+                "Task: a step could not be recorded. If it reads a value on the host, drop replay=True."
+            )
+        if not fault.diverged:
+            raise fault.error
+        return
+    resumes = rehearsal.resumes()
+    if changed := [
+        name for name, tensor in frozen.items() if not torch.equal(tensor, model.get_parameter(name))
+    ]:
+        raise ValueError(
+            f"Task: the model changes its frozen parameter {changed[0]}, which all trials of a pack share. "
+            "Make it a buffer."
+        )
+    if not resumes and not workload.draws_by_itself:
+        raise ValueError(
+            "Task: the same steps gave another result the second time, so the model or the loss keeps "
+            "something outside the model, where all trials would share it. Keep counters in the model."
+        )
