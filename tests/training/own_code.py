@@ -1,6 +1,7 @@
 """Tasks and optimizers as users write them, mistakes included."""
 
 import collections
+import time
 
 import torch
 from torch import nn
@@ -97,3 +98,9 @@ class Counting(torch.optim.Optimizer):
             for p in (p for p in group["params"] if p.grad is not None):
                 self.recent[p].append(p.grad + group["weight_decay"] * p)
                 p.sub_(sum(self.recent[p]), alpha=group["lr"] * min(1, self.steps / 10))
+
+
+class Sleepy(torch.optim.SGD):
+    def step(self):
+        time.sleep(0.02)
+        super().step()

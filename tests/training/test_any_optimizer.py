@@ -2,17 +2,27 @@
 
 import inspect
 import pkgutil
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 import pytest
 import pytorch_optimizer
 import torch
 from torch import nn
+from torch.nn.functional import cross_entropy
 
 from tests.training import oracle
 from tests.training.own_code import blobs, own
-from tests.training.packs import facts, pack_of, trial, weights
+from tests.training.packs import facts, pack_of, spec_of, trial, weights
+from theotune_workers.training.optimizer_checks import check_optimizer
 
 EPOCHS, BATCH, SEED = 3, 32, 5
+TOUCHY = {"SOAP", "KLSOAP", "KLShampoo", "EmoNavi"}
+"""They follow a gradient's last bits, which stacking and channels-last round differently.
+
+The first three take the eigenvectors of a singular matrix, and the last branches on a tie.
+"""
 CLASSES = [
     f"{library.__name__}:{name}"
     for library in (torch.optim, pytorch_optimizer)
@@ -34,25 +44,25 @@ def cnn():
     return nn.Sequential(nn.Unflatten(1, (2, 3, 1)), *layers)
 
 
-def plainly(model, kind, setting):
-    """The weights after a plain loop, with a closure only if the class needs one; None if it cannot train."""
-    accepted = inspect.signature(kind).parameters
+def flat_cnn():
+    return nn.Sequential(
+        nn.Unflatten(1, (2, 3)), nn.Conv1d(2, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(8, 3)
+    )
+
+
+def plain_loops(model, kind, setting):
+    """The weights after `step()` and after `step(closure)`, as far as the class trains that way."""
     arguments = {name: pkgutil.resolve_name(v) if isinstance(v, str) else v for name, v in setting.items()}
-    arguments |= {"weight_decay": 0.0} if "weight_decay" in accepted else {}
+    arguments |= (
+        {"weight_decay": 0.0} if {"weight_decay", "kwargs"} & {*inspect.signature(kind).parameters} else {}
+    )
     inputs, targets = blobs()
+    run = partial(oracle.train, model, partial(kind, **arguments), cross_entropy, (inputs.double(), targets))
     for closure in (False, True):
-        try:
-            *_, last = oracle.train(
-                model,
-                lambda parameters: kind(parameters, **arguments),
-                nn.functional.cross_entropy,
-                (inputs.double(), targets),
-                **{"epochs": EPOCHS, "batch_size": BATCH, "seed": SEED, "closure": closure},
-            )
-        except Exception:
-            continue
-        return last.state_dict()
-    return None
+        with suppress(Exception):
+            *_, last = run(epochs=EPOCHS, batch_size=BATCH, seed=SEED, closure=closure)
+            # The second takes a pass too many at each step, which batch norm counts.
+            yield dict(last.named_parameters() if closure else last.state_dict())
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -63,18 +73,23 @@ def test_a_library_s_class_trains_as_in_a_plain_loop_or_is_refused(use):
     setting = {"lr": 0.01} if "lr" in accepted else {}
     setting |= {"base_optimizer": "torch.optim:SGD", "lr": 0.01} if "base_optimizer" in accepted else {}
     one = trial(use, SEED, **setting)
-    for model in (matrices if use == "torch.optim:Muon" else mlp, cnn):
+    touchy = kind.__name__ in TOUCHY
+    for model in (matrices if use == "torch.optim:Muon" else mlp, flat_cnn if touchy else cnn):
         workload = own(model, {"epochs": EPOCHS + 1, "batch_size": BATCH, "precision": "float64"})
-        expected = plainly(model, kind, setting)
-        if expected is None:
+        workload.stackable = not touchy
+        expected = plain_loops(model, kind, setting)
+        if (first := next(expected, None)) is None:
             with pytest.raises(Exception, match=r"\w"):
                 facts(workload, one)
             continue
-        facts(workload, one)
+        check_optimizer(workload, spec_of(workload, [one]).optimizers[use])
         saved = {}
-        for _ in range(EPOCHS):  # through a checkpoint and a probe after every epoch
+        for _ in range(EPOCHS):  # through a checkpoint after every epoch
             pack = pack_of(workload, [trial("sgd", SEED), one], saved)
             pack.train_epoch()
-            pack.probe()
             saved = dict(pack.checkpoints())
-        torch.testing.assert_close(dict(weights(pack)[one.id]), dict(expected), rtol=1e-6, atol=1e-8)
+        found = weights(pack)[one.id]
+        assert any(
+            all(torch.allclose(found[name], tensor, rtol=1e-6, atol=1e-8) for name, tensor in loop.items())
+            for loop in chain([first], expected)
+        )

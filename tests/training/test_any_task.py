@@ -1,4 +1,4 @@
-"""Whatever the data, model, loss, metric and optimizer, each score is a plain loop's, or the task is refused."""
+"""Whatever the data, model, loss, metric and optimizer, each score is a plain loop's or a refusal."""
 
 import collections
 import random

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from theotune_service.records import Experiment, Progress, Trial
 from theotune_service.storage import experiments, trials
-from theotune_spaces.messages import Epoch, TaskFacts, TrialUpdate
+from theotune_spaces.messages import METHOD, Epoch, TaskFacts, TrialUpdate
 from theotune_spaces.plan import budget, grid, sampler_for
 from theotune_spaces.resolve import resolve
 from theotune_spaces.spec import Range
@@ -24,6 +24,7 @@ FACTS = TaskFacts(
     software="0",
     pack_size=16,
     cheap=True,
+    method=METHOD,
 )
 _ids = itertools.count()
 

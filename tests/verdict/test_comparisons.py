@@ -1,8 +1,9 @@
 import pytest
 
-from tests.verdict.synthetic import confirmed, experiment, trial
+from tests.verdict.synthetic import FACTS, confirmed, experiment, trial
 from theotune_service.verdict.comparisons import pool
 from theotune_service.verdict.groups import tabulate
+from theotune_service.verdict.leaderboard import leaderboard
 from theotune_spaces.spec import Range
 
 HIGH, LOW, LOWEST = [0.95, 0.96, 0.955], [0.85, 0.87, 0.85], [0.5, 0.6, 0.55]
@@ -63,8 +64,10 @@ def test_one_name_with_different_meanings_gives_separate_rows():
         ({"use": "own:Optimizer"}, "b" * 64),
         ({"use": "own:Optimizer"}, "b" * 64),
     ]
+    facts = [FACTS.model_copy(update={"optimizers": {"mine": code}}) for _, code in entries]
     runs = [
-        (experiment({"mine": {"lr": 0.1, **e}}, code=code), confirmed("mine", HIGH)) for e, code in entries
+        (experiment({"mine": {"lr": 0.1, **entry}}, facts=known), confirmed("mine", HIGH))
+        for (entry, _), known in zip(entries, facts, strict=True)
     ]
     names = {row.optimizer for row in pooled(*runs).rows}
     assert len(names) == 5
@@ -102,3 +105,34 @@ def test_a_group_has_mean_ranks_with_shared_places_and_gaps():
         ("rmsprop", 1),
     ]
     assert group.rows[2].cells[1] is None
+
+
+EARLY = FACTS.model_copy(update={"method": 1})
+
+
+def test_a_rerun_replaces_its_older_twin():
+    (row,) = pooled((experiment(SGD), confirmed("sgd", HIGH)), (experiment(SGD), confirmed("sgd", LOW))).rows
+    assert row.test.mean == pytest.approx(sum(LOW) / 3)
+
+
+@pytest.mark.parametrize(
+    ("use", "task", "metric", "reason"),
+    [
+        ("adamp", "digits", "accuracy", "bias correction"),
+        ("adam", {"name": "digits", "epochs": 1}, "accuracy", "did nothing in one epoch"),
+        ("adam", "mine:task", "r2_score", "arguments swapped"),
+    ],
+)
+def test_results_that_are_known_to_be_wrong_stop_counting(use, task, metric, reason):
+    old = experiment({use: {"lr": 0.1}}, facts=EARLY.model_copy(update={"metric": metric}), task=task)
+    board = pooled((old, confirmed(use, HIGH)), (experiment(SGD, task=task), confirmed("sgd", LOW)))
+    assert [row.optimizer for row in board.rows] == ["sgd"]
+    assert reason in board.notes[-1]
+    assert reason in leaderboard(old, confirmed(use, HIGH)).rows[0].flags[0]
+
+
+@pytest.mark.parametrize(("task", "rows"), [("digits", 2), ("mine:task", 1)])
+def test_an_early_result_is_compared_with_later_ones_only_on_a_built_in_task(task, rows):
+    old = experiment({"adam": {"lr": 0.1}}, facts=EARLY, task=task), confirmed("adam", HIGH)
+    assert len(pooled(old).rows) == 1
+    assert len(pooled(old, (experiment(SGD, task=task), confirmed("sgd", LOW))).rows) == rows

@@ -33,12 +33,12 @@ def takes_any_name(kind: type) -> bool:
 
 def step_with(closure: Callable[[], Any], optimizer: Optimizer) -> None:
     """Take a step, with the closure if the optimizer has a place for one."""
-    optimizer.step(**{"closure": closure} if _takes_closure(type(optimizer)) else {})
+    optimizer.step(**{"closure": closure} if _takes_closure(type(optimizer).step) else {})
 
 
 @cache
-def _takes_closure(kind: type[Optimizer]) -> bool:
-    return "closure" in inspect.signature(kind.step).parameters
+def _takes_closure(step: Callable[..., Any]) -> bool:
+    return "closure" in inspect.signature(step).parameters
 
 
 def check_kinds(use: str, kind: type, arguments: Mapping[str, Any]) -> None:
@@ -67,8 +67,8 @@ def is_read(name: str, built_with: Callable[[Any], Optimizer]) -> bool:
         return f"unexpected keyword argument '{name}'" not in str(error)
     if stand_in.looked_at:
         return True
-    kept = any(value is stand_in for part in _parts(optimizer) for value in _kept_by(part))
-    return kept and any(name in _words(type(part)) for part in _parts(optimizer))
+    kept = any(value is stand_in for part in parts(optimizer) for value in _kept_by(part))
+    return kept and any(name in _words(type(part)) for part in parts(optimizer))
 
 
 def unknown_argument(use: str, kind: type, name: str) -> ValueError:
@@ -107,12 +107,12 @@ def _is_pair(parameter: inspect.Parameter) -> bool:
     return isinstance(parameter.default, tuple) and len(parameter.default) > 1 and not allows_a_number
 
 
-def _parts(optimizer: Optimizer) -> Iterator[Optimizer]:
+def parts(optimizer: Optimizer) -> Iterator[Optimizer]:
     """An optimizer and those that it wraps."""
     yield optimizer
     for value in vars(optimizer).values():
         if isinstance(value, Optimizer) and value is not optimizer:
-            yield from _parts(value)
+            yield from parts(value)
 
 
 def _kept_by(optimizer: Optimizer) -> list[Any]:

@@ -15,6 +15,12 @@ from theotune_workers.training.learner import Learner
 from theotune_workers.training.rehearsal import Rehearsal
 from theotune_workers.training.weights import initial_model
 
+_HOW_BUILT = (
+    "An optimizer is built as Class(parameters, **setting), with all trainable tensors in one list. If it "
+    "needs groups, as Muon does for what is no matrix, or a model or an optimizer, name a subclass that "
+    "makes those."
+)
+
 
 def check_optimizer(workload: Workload, entry: OptimizerSpec) -> None:
     """Raises what is wrong with an entry. An error that only some settings meet is left to their trials."""
@@ -28,7 +34,7 @@ def check_optimizer(workload: Workload, entry: OptimizerSpec) -> None:
     if not rehearsal.resumes() and not (Digest(kind).random or workload.draws_by_itself):
         raise TypeError(
             f"{entry.use} cannot be resumed: a copy of it takes other steps than it does. Keep its state on "
-            "the optimizer itself, not in its class or a global, and key it by tensor, not by id()."
+            "the optimizer itself, not in its class or a global."
         )
     schedules = ({"schedule": one} for one in values.get("schedule", [workload.task.schedule]))
     options = [split_setting(entry.use, schedule, workload.task)[1] for schedule in schedules]
@@ -70,6 +76,7 @@ def _begun(workload: Workload, use: str, settings: list[Params]) -> Rehearsal | 
             rehearsal = Rehearsal(workload, new_learner)
         except Exception as error:
             faults.spare_the_trial(error)
+            error.add_note(_HOW_BUILT)
             errors.append(error)
             continue
         if (fault := rehearsal.begin()) is None:

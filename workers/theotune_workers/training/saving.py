@@ -6,6 +6,7 @@ opened only by a worker that runs that code anyway.
 
 import io
 import pickle
+import weakref
 from types import SimpleNamespace
 from typing import Any
 
@@ -39,6 +40,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Optimizer):  # its own way keeps three attributes, and drops the rest
             return object.__new__, (type(value),), vars(value), None, None, _set_attributes
+        if isinstance(value, weakref.ref) and value() is not None:
+            return weakref.ref, (value(),)
         return super().reducer_override(value)
 
 

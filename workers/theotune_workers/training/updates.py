@@ -14,7 +14,7 @@ from torch.optim import SGD, Optimizer
 
 from theotune_spaces.optimizers import OPTIMIZERS
 from theotune_spaces.spec import Params, is_own
-from theotune_workers.optimizers.arguments import step_with
+from theotune_workers.optimizers.arguments import parts, step_with
 from theotune_workers.optimizers.build import build_optimizer
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.seeding import seed_globals
@@ -149,7 +149,7 @@ class OwnUpdate(Update):
     def state(self) -> Any:
         """The whole object, since many keep counts and buffers where `state_dict` does not look."""
         try:
-            return to_pickle((self.optimizer, self._parameters))
+            return to_pickle((self.optimizer, self._parameters, list(map(id, self._parameters))))
         except (TypeError, PicklingError) as error:
             raise TypeError(f"{type(self.optimizer).__name__} cannot be resumed: {error}.") from error
 
@@ -158,7 +158,8 @@ class OwnUpdate(Update):
             self._take_weights()
             self.optimizer.load_state_dict(state)
         else:
-            self.optimizer, self._parameters = from_pickle(state)
+            self.optimizer, self._parameters, ids = from_pickle(state)
+            _renumber(self.optimizer, dict(zip(ids, map(id, self._parameters), strict=True)))
 
     def set_training(self, training: bool) -> None:
         if callable(switch := getattr(self.optimizer, "train" if training else "eval", None)):
@@ -194,3 +195,13 @@ class OwnUpdate(Update):
         except Exception:
             return False
         return True
+
+
+def _renumber(optimizer: Optimizer, ids: dict[int, int]) -> None:
+    """Brings up to date the dictionaries and sets in which an optimizer files parameters by their `id`."""
+    for held in (value for part in parts(optimizer) for value in vars(part).values()):
+        if isinstance(held, dict | set) and any(type(key) is int and key in ids for key in held):
+            keys = [ids.get(key, key) for key in held]
+            renumbered = list(zip(keys, held.values(), strict=True)) if isinstance(held, dict) else keys
+            held.clear()
+            held.update(renumbered)

@@ -1,0 +1,199 @@
+"""Models that keep, share or raise something: each trial still stands by itself."""
+
+import copy
+import time
+
+import pytest
+import torch
+from torch import nn
+
+from tests.training import oracle
+from tests.training.own_code import HERE, blobs, linear, own
+from tests.training.packs import facts, finish, pack_of, run, trial
+from tests.training.plain_loop import assert_same, trained
+from theotune_workers.training.stack import can_stack
+
+EXACT = {"precision": "float64"}
+
+
+def plainly(model, optimizer, data=None):
+    inputs, targets = data or blobs()
+    data = inputs.double() if inputs.is_floating_point() else inputs, targets
+    *_, last = oracle.train(
+        model, optimizer, nn.functional.cross_entropy, data, epochs=2, batch_size=16, seed=0
+    )
+    return last.state_dict()
+
+
+class Closing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(6, 6), linear()
+        self.steps = [lambda inputs: self.first(inputs).tanh()]
+
+    def forward(self, inputs):
+        return self.last(self.steps[0](inputs))
+
+
+def masked():
+    model = linear()
+    model.weight.register_hook(lambda gradient: gradient * torch.eye(3, 6))
+    return model
+
+
+@pytest.mark.parametrize("model", [Closing, masked])
+def test_closures_and_gradient_hooks_belong_to_each_trial_s_own_copy(model):
+    workload, one = own(model, EXACT), trial("sgd", momentum=0.0)
+    facts(workload)
+    expected = plainly(model, lambda parameters: torch.optim.SGD(parameters, 0.1))
+    assert_same(trained(workload, [trial("adam"), one], 2)[one.id], expected)
+
+
+@pytest.mark.parametrize("use", ["SparseAdam", "Adagrad"])
+def test_a_sparse_layer_gives_the_user_s_optimizer_sparse_gradients(use):
+    def model():
+        return nn.Embedding(30, 3, sparse=True)
+
+    tokens = torch.arange(96) % 30
+    data, one = (tokens, tokens % 3), trial(f"torch.optim:{use}", lr=0.1)
+    workload = own(model, EXACT, **dict.fromkeys(["train", "validation", "test"], data))
+    expected = plainly(model, lambda parameters: getattr(torch.optim, use)(parameters, 0.1), data)
+    assert_same(trained(workload, [trial("torch.optim:AdamW"), one], 2)[one.id], expected)
+
+
+def test_one_object_from_the_factory_is_refused_but_a_copy_or_a_shared_body_is_not():
+    net, body = linear(), nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6))
+    before = copy.deepcopy(body.state_dict())
+    for factory in (lambda: net, lambda: nn.Sequential(net)):
+        with pytest.raises(ValueError, match="the same object each time"):
+            own(factory)
+    for factory in (lambda: copy.deepcopy(net), lambda: nn.Sequential(body, linear())):
+        facts(own(factory))
+    assert_same(body.state_dict(), before)
+
+
+class Teaching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student = linear()
+        self.teacher = copy.deepcopy(self.student).requires_grad_(False)
+
+    def forward(self, inputs):
+        self.teacher.weight.data.lerp_(self.student.weight.data, 0.1)
+        return self.student(inputs) + self.teacher(inputs).detach()
+
+
+class Shared(nn.Linear):
+    calls = 0
+
+    def forward(self, inputs):
+        Shared.calls += self.training
+        return super().forward(inputs) * min(1, Shared.calls / 1000)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [(Teaching, "changes its frozen parameter teacher.weight"), (lambda: Shared(6, 3), "outside the model")],
+)
+def test_state_that_trials_would_share_is_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        facts(own(model))
+
+
+class Remembering(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 3)
+        self.register_buffer("mean", torch.zeros(6), persistent=False)
+        self.sizes, self.draw = [], torch.Generator().manual_seed(0)
+
+    def forward(self, inputs):
+        if self.training:
+            self.mean.lerp_(inputs.mean(0), 0.1)
+            self.sizes.append(float(torch.rand((), generator=self.draw)))
+        return super().forward(inputs - self.mean) * (1 + sum(self.sizes) / 100)
+
+
+def test_what_a_model_keeps_outside_its_state_dict_survives_a_checkpoint():
+    workload, trials = own(Remembering), [trial("sgd"), trial("adam")]
+    pack = pack_of(workload, trials)
+    pack.train_epoch()
+    assert finish(pack_of(workload, trials, dict(pack.checkpoints()))) == run(workload, trials)
+
+
+class Sampling(nn.Module):
+    """torch's distributions raise on a scale of zero or infinity."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.layer = nn.BatchNorm1d(6), nn.Linear(6, 6)
+
+    def forward(self, inputs):
+        mean, log_scale = self.layer(self.norm(inputs)).chunk(2, 1)
+        return torch.distributions.Normal(mean, log_scale.exp()).rsample()
+
+
+@pytest.mark.parametrize("stacked", [True, False])
+def test_a_model_that_raises_as_it_blows_up_has_diverged_alone(stacked):
+    workload, sound, wild = own(Sampling, EXACT), trial("adam"), trial("sgd", lr=1e4)
+    workload.stackable = stacked
+    results = run(workload, [wild, sound])
+    assert can_stack(workload) is stacked
+    assert (results[wild.id].state, run(workload, [wild])[wild.id].state) == ("diverged", "diverged")
+    assert "Expected parameter" in results[wild.id].error
+    assert results[sound.id] == run(workload, [sound])[sound.id]
+
+
+class Flawed(nn.Linear):
+    steps = 0
+
+    def forward(self, inputs):
+        self.steps += self.training
+        if self.steps > 8:
+            raise KeyError("the user's mistake")
+        return super().forward(inputs)
+
+
+def test_a_model_that_raises_at_any_weights_has_failed():
+    (result,) = run(own(lambda: Flawed(6, 3)), [trial("sgd")]).values()
+    assert result.state == "failed" and "the user's mistake" in result.error
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.parametrize("mishap", [lambda: torch.nan, lambda: 1 / 0])
+def test_a_metric_that_breaks_for_one_trial_spares_the_rest_and_test_data_ends_none(split, mishap):
+    def metric(outputs, targets):
+        return mishap() if len(targets) == 31 and outputs.abs().max() > 50 else outputs.mean()
+
+    workload = own(linear, metric=metric, direction="maximize", **{split: blobs(31)})
+    wild, sound = run(workload, [trial("sgd", lr=50), trial("adam")]).values()
+    assert (sound.state, wild.test) == ("completed", None) and sound.test is not None
+    assert wild.state == ("completed" if split == "test" else "diverged")
+    assert (wild.validation is not None) == (split == "test")
+
+
+def test_each_trial_has_the_time_of_its_own_optimizer():
+    pack, start = pack_of(own(), [trial(f"{HERE}:Sleepy", lr=0.1), trial("sgd")]), time.perf_counter()
+    while pack.live:
+        pack.train_epoch()
+    slow, quick = (update.device_seconds for update in pack.updates())
+    assert slow - quick > 0.8 * 4 * 6 * 0.02
+    assert slow + quick <= time.perf_counter() - start
+
+
+@pytest.mark.parametrize(
+    ("schedule", "scheduler"),
+    [
+        ("cosine", lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 6)),
+        ("step", lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [4])),
+    ],
+)
+def test_in_one_epoch_a_schedule_acts_step_by_step(schedule, scheduler, monkeypatch):
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+    steps, expected, found = scheduler(optimizer), [], []
+    for _ in range(6):
+        expected.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        steps.step()
+    monkeypatch.setattr(torch.optim.ASGD, "step", lambda self: found.append(self.param_groups[0]["lr"]))
+    run(own(spec={"epochs": 1, "schedule": schedule}), [trial("torch.optim:ASGD", lr=0.1)])
+    assert found == pytest.approx(expected)
