@@ -84,6 +84,14 @@ def contrastive(outputs, targets):
     return functional.cross_entropy(20 * outputs @ targets.T, torch.arange(len(outputs)))
 
 
+def supervised_contrastive(outputs, targets):
+    others = ~torch.eye(len(outputs), dtype=torch.bool)
+    alike = ((10 * targets[:, None]).long() == (10 * targets).long()) & others
+    units = functional.normalize(outputs)
+    chances = (10 * units @ units.T).masked_fill(~others, -1e9).log_softmax(1)
+    return -((chances * alike).sum(1) / alike.sum(1).clamp(min=1)).mean()
+
+
 def quantiles(outputs, targets):
     errors, levels = targets[:, None] - outputs, torch.tensor([0.1, 0.5, 0.9])
     return torch.maximum(levels * errors, (levels - 1) * errors).mean()
@@ -94,6 +102,7 @@ def quantiles(outputs, targets):
     [
         (1, (), {"loss": ranking}),
         (4, (4,), {"loss": contrastive}),
+        (4, (), {"loss": supervised_contrastive}),
         (3, (), {"loss": quantiles}),
         (4, (4,), {"loss": lambda o, t: (o - t).square().sum() / len(o)}),
         (1, (1,), {"loss": Learned(learns=False)}),

@@ -82,7 +82,9 @@ def test_a_library_s_class_trains_as_in_a_plain_loop_or_is_refused(use):
             with pytest.raises(Exception, match=r"\w"):
                 facts(workload, one)
             continue
-        check_optimizer(workload, spec_of(workload, [one]).optimizers[use])
+        check_optimizer(
+            workload, workload.converted(workload.model()), spec_of(workload, [one]).optimizers[use]
+        )
         saved = {}
         for _ in range(EPOCHS):  # through a checkpoint after every epoch
             pack = pack_of(workload, [trial("sgd", SEED), one], saved)

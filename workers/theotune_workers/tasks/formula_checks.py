@@ -52,10 +52,15 @@ def check_mean(criterion: Criterion, outputs: Tensor, targets: Tensor) -> None:
     """Refuses a loss that grows with its batch faster than a contrastive one, whose growth is logarithmic."""
     if not outputs.ndim or not targets.ndim:
         return
-    one, two, four = (
-        _value(criterion, torch.cat([outputs] * n), torch.cat([targets] * n)) for n in (1, 2, 4)
-    )
-    if abs(two - one) > 0.2 * abs(one) and (four - two) / (two - one) > 1.3:
+
+    def grows(times: int) -> bool:
+        batches = (
+            (torch.cat([outputs] * n), torch.cat([targets] * n)) for n in (times, 2 * times, 4 * times)
+        )
+        one, two, four = (_value(criterion, *batch) for batch in batches)
+        return abs(two - one) > 0.2 * abs(one) and (four - two) / (two - one) > 1.3
+
+    if grows(1) and grows(4):
         raise ValueError(
             "Task: the loss is a sum over its batch, so its values on splits of different sizes could not be "
             'compared. Use reduction="mean", or divide by len(outputs).'

@@ -34,7 +34,7 @@ class Scorer:
         self._fill = 0 if even else ignored_target(criterion, like, targets)
         """The target that pads batches to one length, or None if the loss would count any."""
         self._pairings: list[Pairing] = []
-        if metric == "accuracy" or metrics.from_scikit_learn(metric):
+        if metric == "accuracy" if isinstance(metric, str) else metrics.from_scikit_learn(metric):
             pairs = zip(like.parts, targets.parts, strict=True)
             self._pairings = [pairing(criterion, *pair) for pair in pairs]
         elif callable(metric) and self._fill is None:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from torch import nn
+
 from theotune_spaces.optimizers import split_setting
 from theotune_spaces.schedules import idle_options
 from theotune_spaces.spec import Domain, OptimizerSpec, Params, Range, Value
@@ -13,7 +15,6 @@ from theotune_workers.tasks.workload import Workload
 from theotune_workers.training import faults
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.rehearsal import Rehearsal
-from theotune_workers.training.weights import initial_model
 
 _HOW_BUILT = (
     "An optimizer is built as Class(parameters, **setting), with all trainable tensors in one list. If it "
@@ -22,13 +23,13 @@ _HOW_BUILT = (
 )
 
 
-def check_optimizer(workload: Workload, entry: OptimizerSpec) -> None:
+def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec) -> None:
     """Raises what is wrong with an entry. An error that only some settings meet is left to their trials."""
     kind, values = optimizer_class(entry.use), {name: values_of(one) for name, one in entry.space.items()}
     for name, choices in values.items():
         for value in choices:
             check_kinds(entry.use, kind, as_arguments({name: value}))
-    rehearsal = _begun(workload, entry.use, some_settings(entry))
+    rehearsal = _begun(workload, model, entry.use, some_settings(entry))
     if rehearsal is None:
         return
     if not rehearsal.resumes() and not (Digest(kind).random or workload.draws_by_itself):
@@ -67,9 +68,9 @@ def values_of(domain: Domain) -> list[Value]:
     return [int(value) if domain.integer else value for value in values]
 
 
-def _begun(workload: Workload, use: str, settings: list[Params]) -> Rehearsal | None:
+def _begun(workload: Workload, model: nn.Module, use: str, settings: list[Params]) -> Rehearsal | None:
     """That of the first setting that takes its first steps; None if all that could be built blew up."""
-    model, errors = initial_model(workload, 0), []
+    errors = []
     for setting in settings:
         try:
             new_learner = partial(Learner, model, use, *split_setting(use, setting, workload.task), Noise(0))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.optim.optimizer import required
 
 from theotune_spaces.messages import UNKNOWN_SOFTWARE
 from theotune_spaces.optimizers import OPTIMIZERS
@@ -22,7 +23,6 @@ from theotune_workers.tasks.own import OwnTask
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.training.optimizer_checks import some_settings, values_of
 from theotune_workers.training.sources import installed_code, sources
-from theotune_workers.training.weights import initial_model
 
 _CPU = torch.device("cpu")
 
@@ -47,10 +47,10 @@ def our_software() -> str:
     return digest.hexdigest()[:16]
 
 
-def of_task(workload: OwnTask) -> Provenance:
+def of_task(workload: OwnTask, initial: nn.Module) -> Provenance:
     """The model is hashed with its initial weights, so pretrained ones count wherever they came from."""
     given, files = workload.given, sources(workload.task.name.partition(":")[0])
-    parts = initial_model(workload, 0), given.loss, given.metric, given.collate, given.compile, given.replay
+    parts = initial, given.loss, given.metric, given.collate, given.compile, given.replay
     built = Digest((parts, workload.direction, sorted(files.own.items())), files.folder)
     software = Digest((our_software(), installed_code(built.modules), sorted(files.surroundings.items())))
     sure = built.whole and all(split.contents.whole for split in workload.data.values())
@@ -68,9 +68,9 @@ def of_optimizer(entry: OptimizerSpec) -> str | None:
         for name, f in zip(names, files, strict=True)
     ]
     # Only arguments without a default come from the spec, so that another search space hashes alike.
-    required = (name for name, one in inspect.signature(kind).parameters.items() if one.default is one.empty)
+    needed = (name for name, one in inspect.signature(kind).parameters.items() if _is_required(one))
     first = some_settings(entry)[0]
-    own = {name: 1e-3 if name == "lr" else first[name] for name in required if name in first}
+    own = {name: 1e-3 if name == "lr" else first[name] for name in needed if name in first}
     try:
         seed_globals(0, _CPU)
         weights = nn.Parameter(torch.randn(4, 4, dtype=torch.float64))
@@ -80,6 +80,10 @@ def of_optimizer(entry: OptimizerSpec) -> str | None:
         return None
     digest = Digest((code, optimizer, weights), files[0].folder)
     return Digest((digest.text, installed_code(digest.modules))).text if digest.whole else None
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty or parameter.default is required
 
 
 def _step_twice(optimizer: torch.optim.Optimizer, weights: nn.Parameter) -> None:

@@ -18,22 +18,23 @@ from theotune_workers.training.weights import initial_model
 def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -> TaskFacts:
     """Try the task and the user's optimizers once. `share` is the part of the device that a pack may use."""
     workload.share = share
+    model = initial_model(workload, 0)
     built, software, untrained = None, provenance.our_software(), []
     if isinstance(workload, OwnTask):
-        built, software = provenance.of_task(workload)
-        untrained = check_task(workload)
+        built, software = provenance.of_task(workload, model)
+        untrained = check_task(workload, model)
         software = software if untrained else UNKNOWN_SOFTWARE
     own = {label: entry for label, entry in spec.optimizers.items() if is_own(entry.use)}
     optimizers = {label: provenance.of_optimizer(entry) for label, entry in own.items()}
     for entry in own.values():
-        check_optimizer(workload, entry)
+        check_optimizer(workload, model, entry)
     return TaskFacts(
         metric=workload.metric,
         direction=workload.direction,
         examples=workload.examples,
         fingerprint=workload.fingerprint,
         official=workload.official,
-        parameters=sum(tensor.numel() for tensor in initial_model(workload, spec.seed).parameters()),
+        parameters=sum(tensor.numel() for tensor in model.parameters()),
         device="cuda" if device.type == "cuda" else "cpu",
         precision=precision(workload),
         software=software,

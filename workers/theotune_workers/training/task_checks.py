@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from theotune_spaces.optimizers import split_setting
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks import formula_checks
+from theotune_workers.tasks.copying import copy_model
 from theotune_workers.tasks.criterion import outputs_first
 from theotune_workers.tasks.metrics import from_scikit_learn
 from theotune_workers.tasks.own import OwnTask
@@ -17,23 +18,22 @@ from theotune_workers.training.learner import Learner
 from theotune_workers.training.memory import footprint
 from theotune_workers.training.precision import autocast
 from theotune_workers.training.rehearsal import Rehearsal
-from theotune_workers.training.weights import Weights, initial_model, trainable
+from theotune_workers.training.weights import initial_model, trainable
 
 _SAMPLED_BATCHES = 8
 
 
-def check_task(workload: OwnTask) -> list[float | None]:
-    """Raises what is wrong with a task. Gives an untrained model's figures, or none if they never repeat."""
-    batch = next(workload.batches(torch.Generator().manual_seed(0)))
-    loss = _check_copies(workload, batch)
-    model = initial_model(workload, 0).eval()
+def check_task(workload: OwnTask, initial: nn.Module) -> list[float | None]:
+    """Raises what is wrong with a task. Gives the figures of `initial`, seed 0's model, if they repeat."""
+    loss = _check_copies(workload, initial)
+    model = copy_model(initial).eval()
     with torch.no_grad():
         outputs, targets = _predictions(workload, model, "validation")
         _check_formulas(workload, outputs, targets)
         validation = _check_held_out(workload, "validation", outputs, targets)
         _check_held_out(workload, "test", *_predictions(workload, model, "test"))
     _check_odd_examples(workload, model)
-    _check_training(workload)
+    _check_training(workload, initial)
     return [] if loss is None else [loss, validation.loss, validation.score]
 
 
@@ -43,8 +43,8 @@ def _predictions(workload: OwnTask, model: nn.Module, split: HeldOut) -> tuple[l
     return outputs, targets
 
 
-def _pass(workload: OwnTask, model: nn.Module, batch: Batch) -> tuple[float, Tensor]:
-    """The loss and the gradient of a training pass, which leaves no gradient behind."""
+def _pass(workload: OwnTask, model: nn.Module, batch: Batch) -> tuple[float, list[Tensor | None]]:
+    """The loss of a training pass, and each parameter's gradient. It leaves no gradient behind."""
     seed_globals(0, workload.device)
     with autocast(workload):
         loss = workload.loss(model.train(), batch, None).objective
@@ -53,26 +53,21 @@ def _pass(workload: OwnTask, model: nn.Module, batch: Batch) -> tuple[float, Ten
             "Task: the loss does not depend on the model's parameters. Does the model or the loss leave "
             "torch, or call detach or argmax?"
         )
-    parameters = list(trainable(model).values())
-    found = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    return float(loss.detach()), torch.cat([gradient.to_dense().flatten() for gradient in found])
+    found = torch.autograd.grad(loss, list(trainable(model).values()), allow_unused=True)
+    return float(loss.detach()), [None if gradient is None else gradient.to_dense() for gradient in found]
 
 
-def _check_copies(workload: OwnTask, batch: Batch) -> float | None:
+def _check_copies(workload: OwnTask, initial: nn.Module) -> float | None:
     """Every trial trains a copy, which must reach the same parameters. Gives the loss, if a seed fixes it."""
-    model = initial_model(workload, 0)
-    twin = Weights(model).model
-    loss, gradient = _pass(workload, model, batch)
-    try:
-        lost = bool(gradient.count_nonzero() > 1.01 * _pass(workload, twin, batch)[1].count_nonzero())
-    except ValueError:
-        lost = True
+    batch = next(workload.batches(torch.Generator().manual_seed(0)))
+    loss, gradients = _pass(workload, initial_model(workload, 0), batch)
+    again, of_the_copy = _pass(workload, copy_model(initial), batch)
+    lost = any(one is not None and other is None for one, other in zip(gradients, of_the_copy, strict=True))
     if lost and not workload.draws_by_itself:
         raise ValueError(
             "Task: a copy of the model still calls layers of the original, which would never be trained. "
             "Reach layers through `self` in `forward`, not through a global or a stored function."
         )
-    again, _ = _pass(workload, initial_model(workload, 0), batch)
     return loss if math.isclose(loss, again, rel_tol=1e-5) else None
 
 
@@ -128,11 +123,11 @@ def _check_odd_examples(workload: OwnTask, model: nn.Module) -> None:
         batch = Batch(*next(train.batches([(index + torch.arange(size)) % len(train)], 0, workload.placed)))
         culprit = f"{_example(workload, 'train', index)} has {oddity}"
         try:
-            loss, gradient = _pass(workload, model, batch)
+            loss, gradients = _pass(workload, model, batch)
         except Exception as error:
             error.add_note(f"Task: that was a training batch in which {culprit}.")
             raise
-        if not (math.isfinite(loss) and gradient.isfinite().all()):
+        if not (math.isfinite(loss) and all(one is None or one.isfinite().all() for one in gradients)):
             cause = (
                 f"the training data is at fault: {culprit}"
                 if " in " in oddity
@@ -146,8 +141,7 @@ def _example(workload: OwnTask, split: str, index: int) -> str:
     return f"example {int(workload.data[split].rows[index]):,} of {source}"
 
 
-def _check_training(workload: OwnTask) -> None:
-    model = initial_model(workload, 0)
+def _check_training(workload: OwnTask, model: nn.Module) -> None:
     frozen = {name: tensor.clone() for name, tensor in model.named_parameters() if not tensor.requires_grad}
     setting = split_setting("sgd", {"lr": 1e-3}, workload.task)
     rehearsal = Rehearsal(workload, lambda: Learner(model, "sgd", *setting, Noise(0)))
