@@ -202,6 +202,6 @@ def _renumber(optimizer: Optimizer, ids: dict[int, int]) -> None:
     for held in (value for part in parts(optimizer) for value in vars(part).values()):
         if isinstance(held, dict | set) and any(type(key) is int and key in ids for key in held):
             keys = [ids.get(key, key) for key in held]
-            renumbered = list(zip(keys, held.values(), strict=True)) if isinstance(held, dict) else keys
+            renumbered: Any = list(zip(keys, held.values(), strict=True)) if isinstance(held, dict) else keys
             held.clear()
             held.update(renumbered)
