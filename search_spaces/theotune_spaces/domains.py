@@ -120,12 +120,6 @@ def _is_number_or_flag(text: str) -> bool:
     return fold(text) in _FLAGS or not isinstance(number(text), str)
 
 
-def _counts(name: str, given: dict[str, Any]) -> bool:
-    """Whether a range that does not say so is of whole numbers. A rate is not, nor is one from 0 to 1."""
-    whole = type(given["min"]) is type(given["max"]) is int
-    return whole and name != "lr" and given["max"] - given["min"] > 1 and "integer" not in given
-
-
 def _range(
     name: str,
     written: dict[str, Any],
@@ -146,13 +140,18 @@ def _range(
     low, _ = value(given["min"]), value(given["max"])
     if not free and type(low) not in (int, float):
         raise ValueError("takes no range; list its values")
-    integer = (span.integer or _counts(name, given)) if free else isinstance(low, int)
+    integer = span.integer if free else isinstance(low, int)
     if span.integer and not integer:
         raise ValueError("is not a count, so its range cannot be `integer`; list the values")
-    if integer and not (span.min.is_integer() and span.max.is_integer()):
+    if integer and not (float(span.min).is_integer() and float(span.max).is_integer()):
         raise ValueError("is an integer range, so min and max must be whole numbers")
     if max(-span.min, span.max) > (2**53 if integer else 1e300):
         raise ValueError("is too wide a range to sample from")
     if span.min == span.max:
         return int(span.min) if integer else span.min + 0.0
+    whole_ends = type(span.min) is type(span.max) is int and span.max - span.min > 1
+    if (
+        free and whole_ends and not integer and name != "lr"
+    ):  # only the class can say whether fractions will do
+        return span
     return Range(min=span.min + 0.0, max=span.max + 0.0, log=span.log, integer=integer)

@@ -67,8 +67,8 @@ class TaskSpec(Training):
 
 
 class Range(Section):
-    min: Number
-    max: Number
+    min: Count | Number
+    max: Count | Number
     log: bool = False
     integer: bool = False
 

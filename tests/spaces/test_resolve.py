@@ -126,19 +126,13 @@ def test_own_code_keeps_its_case_and_takes_files_and_packages():
 
 
 @pytest.mark.parametrize(
-    ("written", "integer"),
-    [
-        ("k: {min: 2, max: 10}", True),
-        ("k: {min: 2.0, max: 10}", False),
-        ("k: {min: 2, max: 10, integer: false}", False),
-        ("lr: {min: 1, max: 30}", False),
-    ],
+    ("written", "kind"),
+    [("k: {min: 2, max: 10}", int), ("k: {min: 2.0, max: 10}", float), ("lr: {min: 1, max: 30}", float)],
 )
-def test_a_range_between_whole_numbers_is_of_whole_numbers(written, integer):
-    spec = load(with_optimizers(f"a: {{use: m:C, {written}}}"))
+def test_whole_ends_stay_whole_for_the_worker_to_judge(written, kind):
+    spec = load(load(with_optimizers(f"a: {{use: m:C, {written}}}")).model_dump_json())
     (domain,) = spec.optimizers["a"].space.values()
-    assert domain.integer is integer
-    assert load(spec.model_dump_json()) == spec
+    assert (type(domain.min), domain.integer) == (kind, False)
 
 
 def test_a_quoted_word_is_text():

@@ -200,3 +200,19 @@ def test_padding_that_the_loss_counts_is_averaged_over_the_batches():
     assert workload.evaluate([model], "validation")[0].loss == pytest.approx(
         torch.cat(errors).square().mean()
     )
+
+
+def test_a_target_that_the_loss_divides_by_is_named():
+    inputs, targets = blobs(700)[0], torch.ones(700, 3)
+    targets[613, 1] = 0
+    held_out = dict.fromkeys(["validation", "test"], (inputs[:50], targets[:50]))
+    with pytest.raises(ValueError, match="not finite before any training, on example 613 of train"):
+        facts(
+            own(
+                train=(inputs, targets), **held_out, loss=lambda o, t: (o / t - 1).abs().mean(), metric="loss"
+            )
+        )
+
+
+def test_very_many_small_classes_leave_a_tenth_a_tenth():
+    assert list(map(len, hold_out(4000, 2, torch.arange(4000) // 4))) == [400, 400, 3200]

@@ -103,6 +103,7 @@ def quantiles(outputs, targets):
         (1, (), {"loss": ranking}),
         (4, (4,), {"loss": contrastive}),
         (4, (), {"loss": supervised_contrastive}),
+        (1, (1,), {"loss": lambda o, t: (o[::2] - o[1::2] - t[::2]).abs().mean()}),
         (3, (), {"loss": quantiles}),
         (4, (4,), {"loss": lambda o, t: (o - t).square().sum() / len(o)}),
         (1, (1,), {"loss": Learned(learns=False)}),
@@ -140,6 +141,9 @@ def test_accuracy_counts_the_examples_that_a_loss_finds_too_easy():
         ("a, b", False),
         ("y_pred, y_true", False),
         ("predicted_labels, true_scores", False),
+        ("y, target_probs", False),
+        ("y, teacher_logits", False),
+        ("y_test, y_pred", True),
         ("y_true, y_pred", True),
         ("labels, logits", True),
         ("targets, outputs", True),
@@ -151,3 +155,38 @@ def test_arguments_go_where_their_names_say(names, truth_first):
     assert formula("outputs", "targets") == (
         ("targets", "outputs") if truth_first else ("outputs", "targets")
     )
+
+
+def with_z_loss(outputs, targets):
+    return (
+        functional.cross_entropy(outputs, targets, ignore_index=0)
+        + 1e-4 * outputs.logsumexp(1).square().mean()
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "padding"),
+    [(nn.CrossEntropyLoss(torch.tensor([1.0, 90, 1]), label_smoothing=0.1), -100), (with_z_loss, 0)],
+)
+def test_accuracy_sees_through_smoothing_and_penalties(loss, padding):
+    model, (inputs, targets) = linear().requires_grad_(False), blobs(30, 1)
+    expected = (model(inputs).argmax(1) == targets)[targets != padding].double().mean()
+    assert own(linear, loss=loss).evaluate([model], "validation")[0].score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("last", "loss"),
+    [
+        (nn.Identity(), functional.binary_cross_entropy_with_logits),
+        (nn.Sigmoid(), functional.binary_cross_entropy),
+    ],
+)
+def test_binary_accuracy_with_a_wrapped_loss_and_smoothed_labels(last, loss):
+    inputs, targets = blobs()
+    layer, labels = nn.Linear(6, 1).requires_grad_(False), targets == 0
+    data = dict.fromkeys(["train", "validation", "test"], (inputs, 0.05 + 0.9 * labels))
+    workload = own(
+        lambda: nn.Linear(6, 1), **data, loss=lambda outputs, targets: loss(outputs[:, 0], targets)
+    )
+    expected = ((layer(inputs)[:, 0] > 0) == labels).double().mean()
+    assert workload.evaluate([nn.Sequential(layer, last)], "test")[0].score == pytest.approx(expected)

@@ -197,3 +197,32 @@ def test_in_one_epoch_a_schedule_acts_step_by_step(schedule, scheduler, monkeypa
     monkeypatch.setattr(torch.optim.ASGD, "step", lambda self: found.append(self.param_groups[0]["lr"]))
     run(own(spec={"epochs": 1, "schedule": schedule}), [trial("torch.optim:ASGD", lr=0.1)])
     assert found == pytest.approx(expected)
+
+
+class Collecting(nn.Module):
+    """Takes its features from a hook, and keeps a distribution of the last pass."""
+
+    class Features:
+        def __call__(self, module, inputs, outputs):
+            self.last = outputs
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last, self.features = nn.Linear(6, 6), linear(), self.Features()
+        self.first.register_forward_hook(self.features)
+        self.register_buffer("table", torch.zeros(2**18), persistent=False)
+
+    def forward(self, inputs):
+        self.first(inputs)
+        self.posterior = torch.distributions.Normal(self.features.last, 1.0)
+        return self.last(self.posterior.rsample())
+
+
+def test_a_hook_keeps_its_collector_through_a_checkpoint_that_holds_no_constant():
+    workload, trials = own(Collecting, {"schedule": "cosine"}), [trial("torch.optim:SGD", lr=0.1)]
+    facts(workload, *trials)
+    pack = pack_of(workload, trials)
+    pack.train_epoch()
+    saved = dict(pack.checkpoints())
+    assert len(saved[trials[0].id]) < 2**16
+    assert finish(pack_of(workload, trials, saved)) == run(workload, trials)

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from torch import nn
 
 from tests.training import oracle
-from tests.training.own_code import blobs, linear, normed, own
+from tests.training.own_code import blobs, linear, own
 from tests.training.packs import facts, finish, pack_of, run, trial
 from tests.training.plain_loop import assert_same, trained
 from theotune_spaces.spec import Spec
@@ -66,6 +67,27 @@ class LookingAhead(torch.optim.SGD):
         super().step()
 
 
+def move(p, lr, damping=1.0, **_):
+    p.data -= lr * damping * p.grad
+
+
+class Delegating(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1, **others):
+        super().__init__(params, {"lr": lr, **others})
+
+    def step(self, closure=None):
+        assert closure is None
+        for p in self.param_groups[0]["params"]:
+            move(p, **self.param_groups[0])
+
+
+class Signing(torch.optim.SGD):
+    def step(self, closure=None):
+        for p in self.param_groups[0]["params"]:
+            p.grad.sign_()
+        return super().step(closure)
+
+
 def check(use, schedule="constant", **space):
     workload = own(linear, {"schedule": schedule})
     spec = Spec(name="test", task=workload.task, optimizers={"mine": {"use": use, **space}})
@@ -84,6 +106,7 @@ def check(use, schedule="constant", **space):
         ("torch.optim:SGD", {"momentum": 0.9, "nesterov": [True, "no"]}, "nesterov is a flag"),
         ("torch.optim:Rprop", {"etas": [0.5, 1.2]}, r"write \[\[0.5, 1.2\]\]"),
         ("pytorch_optimizer:Ranger", {"k": {"min": 2.0, "max": 10.0}}, "`integer: true`"),
+        (f"{HERE}:Keeping", {"damping": {"min": 1, "max": 5}}, "whole ends"),
         (f"{HERE}:Rateless", {"schedule": "cosine"}, "schedule `cosine` would do nothing"),
         ("pytorch_optimizer:AdaFactor", {"lr": 0.1, "schedule": "step"}, "would do nothing"),
         (f"{HERE}:SharedCount", {}, "cannot be resumed"),
@@ -100,7 +123,8 @@ def test_what_would_not_run_as_it_is_shown_is_refused(use, space, message):
     ("use", "space"),
     [
         (f"{HERE}:Keeping", {"damping": 0.5}),
-        (f"{HERE}:Rateless", {}),
+        (f"{HERE}:Rateless", {"size": {"min": 1, "max": 5}}),
+        (f"{HERE}:Delegating", {"damping": 0.5}),
         (f"{HERE}:Choosy", {"lr": [2, 0.1]}),
         ("pytorch_optimizer:SOAP", {"schedule": "cosine"}),
         ("pytorch_optimizer:SAM", {"base_optimizer": "torch.optim:SGD", "lr": 0.1, "momentum": 0.9}),
@@ -115,16 +139,21 @@ def test_a_decay_of_zero_replaces_the_class_s_default():
     assert_same(*trained(own(linear, {"precision": "float64"}), trials).values())
 
 
-def test_an_optional_closure_is_given():
-    one, (inputs, targets) = trial(f"{HERE}:LookingAhead", lr=0.1), blobs()
+@pytest.mark.parametrize(("kind", "closure"), [(LookingAhead, True), (Signing, False), (Delegating, False)])
+def test_an_optional_closure_is_given_and_undoes_nothing(kind, closure):
+    one, (inputs, targets) = trial(f"{HERE}:{kind.__name__}", lr=0.1), blobs()
+
+    def model():
+        return nn.Sequential(nn.Linear(6, 8), nn.Dropout(), nn.Linear(8, 3))
+
     *_, expected = oracle.train(
-        normed,
-        lambda parameters: LookingAhead(parameters, 0.1),
-        torch.nn.functional.cross_entropy,
+        model,
+        lambda parameters: kind(parameters, 0.1),
+        nn.functional.cross_entropy,
         (inputs.double(), targets),
-        **{"epochs": 2, "batch_size": 16, "seed": 0, "closure": True},
+        **{"epochs": 2, "batch_size": 16, "seed": 0, "closure": closure},
     )
-    assert_same(trained(own(normed, {"precision": "float64"}), [one], 2)[one.id], expected.state_dict())
+    assert_same(trained(own(model, {"precision": "float64"}), [one], 2)[one.id], expected.state_dict())
 
 
 def test_a_schedule_scales_a_rate_that_the_optimizer_changes_itself():

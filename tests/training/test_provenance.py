@@ -29,7 +29,7 @@ class Net(nn.Sequential):
     steps = 0
 
     def forward(self, inputs):
-        self.steps += 1
+        self.steps += HERE.is_absolute()
         if self.steps > 100:
             from lab_late import factor
 
@@ -127,6 +127,7 @@ def test_what_changes_the_optimizer_changes_its_hash_alone(surveyed, tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
+        "model.config = lambda: (HERE.parent / 'momentum').read_text()",
         "model.opaque = lambda lock=__import__('threading').Lock(): lock",
         "model[0].bias.data += __import__('time').time() % 1",
     ],

@@ -17,7 +17,7 @@ def test_settings_with_one_result_are_named_together_and_are_no_edge():
     board = leaderboard(experiment({"sgd": {"lr": list(losses)}}, confirm=0), searched(losses))
     (row,) = board.rows
     assert (row.no_effect, row.runner_up.params) == ({"lr": [0.001, 0.01]}, {"lr": 0.1})
-    assert row.flags == ["lr had no effect: 2 values gave identical results"]
+    assert row.flags == ["lr made no difference: 2 settings gave identical results"]
     assert leaderboard_table(board).rows[0][-1] == "lr=0.001 or 0.01"
 
 

@@ -107,7 +107,8 @@ def make_row(entrant: Entrant, task: TaskSpec, direction: Direction, phase: Phas
         reused=sum(trial.reused_from is not None for trial in finished),
         epochs_spent=sum(trial.epochs_spent for trial in entrant.trials),
         device_seconds=sum(trial.device_seconds for trial in entrant.trials),
-        flags=_flags(entrant, chosen, finished, phase) + _doubts(entrant, task, chosen, no_effect),
+        flags=_flags(entrant, chosen, finished, phase)
+        + _doubts(entrant, task, chosen, no_effect, 1 + len(same)),
         trial_ids=[trial.id for trial in chosen],
         experiment_ids=list(dict.fromkeys(trial.experiment_id for trial in entrant.trials)),
     )
@@ -166,15 +167,16 @@ def _flags(entrant: Entrant, chosen: list[Trial], finished: list[Trial], phase: 
 
 
 def _doubts(
-    entrant: Entrant, task: TaskSpec, chosen: list[Trial], no_effect: dict[str, list[Value]]
+    entrant: Entrant, task: TaskSpec, chosen: list[Trial], no_effect: dict[str, list[Value]], equal: int
 ) -> list[str]:
     """Where the chosen setting says less than it seems to."""
     flags = [f"wrong, so run it again: {entrant.fault}"] if entrant.fault else []
     if not chosen:
         return flags
     params = chosen[0].params
-    for name, values in no_effect.items():
-        flags.append(f"{name} had no effect: {len(values):,} values gave identical results")
+    if no_effect:
+        names = notation.listing(list(no_effect))
+        flags.append(f"{names} made no difference: {equal:,} settings gave identical results")
     for name in idle_options(split_setting(entrant.use, params, task)[1], task.epochs):
         flags.append(f"{name} cannot act in {notation.count(task.epochs, 'epoch')}")
     by_run = twins.results(chosen)

@@ -31,13 +31,17 @@ def takes_any_name(kind: type) -> bool:
     return any(one.kind is one.VAR_KEYWORD for one in inspect.signature(kind).parameters.values())
 
 
-def step_with(closure: Callable[[], Any], optimizer: Optimizer) -> None:
-    """Take a step, with the closure if the optimizer has a place for one."""
-    optimizer.step(**{"closure": closure} if _takes_closure(type(optimizer).step) else {})
+def step_with(closure: Callable[[], Any] | None, optimizer: Optimizer) -> None:
+    """Take a step, with the closure if there is one and the optimizer has a place for it."""
+    optimizer.step(**{"closure": closure} if closure and takes_closure(optimizer) else {})
+
+
+def takes_closure(optimizer: Optimizer) -> bool:
+    return _has_closure(type(optimizer).step)
 
 
 @cache
-def _takes_closure(step: Callable[..., Any]) -> bool:
+def _has_closure(step: Callable[..., Any]) -> bool:
     return "closure" in inspect.signature(step).parameters
 
 
@@ -56,6 +60,16 @@ def check_kinds(use: str, kind: type, arguments: Mapping[str, Any]) -> None:
             fault = ""
         if fault:
             raise ValueError(f"{use} cannot get {name}={described(value)}: {name} {fault}.")
+
+
+def check_whole_ends(use: str, kind: type, name: str) -> None:
+    """Refuses a range of fractions between whole numbers, unless the class shows that it takes fractions."""
+    parameter = declared(kind).get(name)
+    if not (parameter and (isinstance(parameter.default, float) or "float" in str(parameter.annotation))):
+        raise ValueError(
+            f"{use} would get fractions for {name}, whose range has whole ends. Add `integer: true` to the "
+            "range or, for fractions, write its ends with a decimal point."
+        )
 
 
 def is_read(name: str, built_with: Callable[[Any], Optimizer]) -> bool:
@@ -121,11 +135,21 @@ def _kept_by(optimizer: Optimizer) -> list[Any]:
 
 
 def _words(kind: type[Optimizer]) -> set[Any]:
-    """The arguments, attributes and keys that a class's methods name."""
+    """The arguments, attributes and keys that a class's methods name, and the functions that they call."""
     methods = (inspect.unwrap(one) for base in kind.__mro__ for one in vars(base).values() if callable(one))
-    waiting = [method.__code__ for method in methods if hasattr(method, "__code__")]
+    waiting = [method for method in methods if inspect.isfunction(method)]
     words: set[Any] = set(declared(kind))
-    for code in waiting:  # it grows by nested functions
-        words.update(code.co_names, (one for one in code.co_consts if isinstance(one, str)))
-        waiting += [one for one in code.co_consts if isinstance(one, CodeType)]
+    for function in waiting:  # it grows by those of the same module that are called
+        for code in _code_objects(function.__code__):
+            words.update(code.co_names, (one for one in code.co_consts if isinstance(one, str)))
+            for called in map(function.__globals__.get, code.co_names):
+                if inspect.isfunction(called) and called not in waiting:
+                    words.update(inspect.signature(called).parameters)
+                    waiting += [called] if called.__module__ == function.__module__ else []
     return words
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _code_objects(inner)

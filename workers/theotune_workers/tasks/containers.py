@@ -108,7 +108,7 @@ def _column(name: str, part: Any, collated: bool) -> Any:
         items = np.asarray(part).tolist() if _is_array(part) else list(part)
         if collated or isinstance(items[0], Mapping):
             return items
-        text = [str(label) for label in getattr(part, "columns", ()) if part[label].dtype.kind not in "biuf"]
+        text = [str(label) for label in getattr(part, "columns", ()) if not _holds_numbers(part[label])]
         where = f"its column {text[0]!r} does not" if text else f"it does not ({error})"
         raise TypeError(
             f"Task: {name} must hold numbers in rows of one shape, but {where}. "
@@ -119,8 +119,15 @@ def _column(name: str, part: Any, collated: bool) -> Any:
 def _numbers(part: Any) -> Tensor:
     if not _is_array(part) and len(part) and isinstance(part[0], Tensor):
         return torch.stack(list(part)).detach()
+    kinds = {getattr(one, "kind", "O") for one in part.dtypes} if hasattr(part, "iterrows") else {"O"}
+    if kinds <= set("biuf") and len(set(part.dtypes)) > 1:  # pandas would go by way of Python's objects
+        part = part.to_numpy(np.float64 if "f" in kinds or part.isna().any(axis=None) else np.int64)
     array = np.asarray(part)
-    if array.dtype.hasobject:  # columns of several types, nullable ones, or a row in each cell
+    if array.dtype.hasobject:  # nullable columns, or a row in each cell
         cells = part.to_numpy(object, na_value=np.nan) if hasattr(part, "isna") else array
         array = np.array(cells.tolist())
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+
+
+def _holds_numbers(column: Any) -> bool:
+    return np.asarray(column).dtype.kind in "biuf" or getattr(column.dtype, "kind", "O") in "biuf"

@@ -6,6 +6,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 def copy_model(model: nn.Module) -> nn.Module:
@@ -29,16 +30,25 @@ def copy_model(model: nn.Module) -> nn.Module:
         return memo[id(function)]
 
     for value in _held(model):
-        if isinstance(value, Tensor) and not value.is_leaf:  # a result that a layer has kept
-            memo[id(value)] = value.detach().clone()
         rebound(value)
-    twin = copy.deepcopy(model, memo)
+    with _Detaching():
+        twin = copy.deepcopy(model, memo)
     for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
+        vars(parameter).update(vars(original))
         for hook in (original._backward_hooks or {}).values() if original.requires_grad else ():
             parameter.register_hook(rebound(hook))
     for cell, new in cells.values():
         new.cell_contents = copy.deepcopy(cell.cell_contents, memo)
     return twin
+
+
+class _Detaching(TorchFunctionMode):
+    """Copies the results that a layer has kept, which torch refuses to while they are part of a graph."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **kwargs or {})
 
 
 def _held(model: nn.Module) -> Iterator[Any]:

@@ -16,10 +16,12 @@ _TRUTH = re.compile(
     r"(?<![a-z])y?(true|truth|targets?|labels?|actuals?|gold|gt|observed|references?)(?![a-z])"
 )
 _GUESS = re.compile(r"pred|output|logit|score|prob|estimat|hat$|^out$")
+_PERHAPS_TRUTH = re.compile(r"y(_?(test|val|valid))?|expected")
+_SURE_GUESS = re.compile(r"(y_?)?(pred[a-z]*|hat)|y_(score|prob)[a-z]*")
 _CROSS_ENTROPY = nn.CrossEntropyLoss, functional.cross_entropy
-_ON_LOGITS = nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits
-_ON_PROBABILITIES = nn.BCELoss, functional.binary_cross_entropy
-_ON_VALUES = (
+_ON_FLOATS = (
+    *(nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits),
+    *(nn.BCELoss, functional.binary_cross_entropy),
     *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
     *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
 )
@@ -28,8 +30,8 @@ _ON_VALUES = (
 def outputs_first(formula: Formula) -> Formula:
     """The formula as a function of `(outputs, targets)`, also if its signature is `(y_true, y_pred)`."""
     first, second = [*argument_names(formula), "", ""][:2]
-    truth_first = (first == "y" or _TRUTH.search(first)) and not _GUESS.search(first)
-    if truth_first and _GUESS.search(second):
+    named = _TRUTH.search(first) and not _GUESS.search(first) and _GUESS.search(second)
+    if named or (_PERHAPS_TRUTH.fullmatch(first) and _SURE_GUESS.fullmatch(second)):
         return lambda outputs, targets: formula(targets, outputs)
     return formula
 
@@ -49,17 +51,13 @@ class Criterion:
         self.loss = loss
         self._call, self._dtype = outputs_first(loss), dtype
         kind = type(loss) if isinstance(loss, nn.Module) else loss
-        self._cross_entropy = kind in _CROSS_ENTROPY
-        kind = getattr(kind, "func", kind)  # of a partial
-        self._float_targets = kind in (*_ON_LOGITS, *_ON_PROBABILITIES, *_ON_VALUES)
-        self.chance: Callable[[Tensor], Tensor] | None = None
-        """For a binary cross-entropy, what turns an output into the probability of 1."""
-        if kind in (*_ON_LOGITS, *_ON_PROBABILITIES):
-            self.chance = torch.sigmoid if kind in _ON_LOGITS else torch.positive
+        self.cross_entropy = kind in _CROSS_ENTROPY
+        """Whether it is torch's own, whose classes are on axis 1."""
+        self._float_targets = getattr(kind, "func", kind) in _ON_FLOATS  # `func` is a partial's
         self.ignore_index: int = getattr(loss, "ignore_index", -100)
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self._cross_entropy:
+        if self.cross_entropy:
             if outputs.ndim < 2 or outputs.shape[1] < 2:  # over one class it is 0, whatever the weights
                 raise ValueError(
                     f"Task: cross-entropy needs one output for each class, but got {tuple(outputs.shape)}. "

@@ -34,6 +34,8 @@ class Contents(NamedTuple):
     fingerprint: str
     whole: bool
     """False if a batch holds something that could not be looked into."""
+    draws: bool
+    """Whether the reading drew random numbers."""
     odd: dict[str, Tensor]
     """The indices of the first chunk to hold each oddity, such as "NaN in its inputs"."""
 
@@ -116,25 +118,22 @@ class Split:
         return torch.cat(parts) if even else None
 
     def varies(self) -> bool:
-        """Whether reading an example again gives another, as random augmentation does."""
+        """Whether reading the examples again gives others, as random augmentation does."""
         if self._is_tensors or self.resident:
             return False
-        for rows in self.rows.split(_CHUNK):
-            readings = set()
-            for seed in range(2):
-                seed_globals(seed, _CPU)
-                readings.add(Digest([self._source[row] for row in rows.tolist()]).text)
-                beat()
-            if len(readings) > 1:
-                return True
-        return False
+        again = self._contents(self._chunks(seed=1)) if self.contents.draws else None
+        return (again and again.fingerprint != self.contents.fingerprint) or not self._repeats()
 
     @property
     def _is_tensors(self) -> bool:
         return type(self._source) is TensorDataset and self._collate is None
 
-    def _chunks(self) -> Iterator[Pair]:
-        seed_globals(0, _CPU)
+    def _repeats(self) -> bool:
+        """False for a Dataset that varies by a generator of its own."""
+        return Digest(next(self._chunks())).text == Digest(next(self._chunks())).text
+
+    def _chunks(self, seed: int = 0) -> Iterator[Pair]:
+        seed_globals(seed, _CPU)
         return map(self._read, torch.arange(len(self)).split(_CHUNK))
 
     def _constant_chunks(self) -> list[Pair] | None:
@@ -146,8 +145,7 @@ class Split:
             if (inputs.nbytes + targets.nbytes) / len(targets) * len(self) > RESIDENT_BYTES:
                 return None
             chunks.append((inputs, targets))
-        # A Dataset may also vary by a generator of its own.
-        return chunks if Digest(next(self._chunks())).text == Digest(chunks[0]).text else None
+        return chunks if self._repeats() else None
 
     def _read(self, indices: Tensor) -> Pair:
         rows = self.rows[indices]
@@ -163,7 +161,7 @@ class Split:
         return inputs, targets.long() if whole else targets
 
     def _contents(self, chunks: Iterable[Pair]) -> Contents:
-        digest, whole = hashlib.sha256(), True
+        digest, whole, untouched = hashlib.sha256(), True, _random_state()
         oddest: dict[str, tuple[float, Tensor]] = {}
         for chunk, indices in zip(chunks, torch.arange(len(self)).split(_CHUNK), strict=True):
             for leaf in tree_leaves(chunk):
@@ -178,7 +176,12 @@ class Split:
             for oddity, degree in _oddities(chunk).items():
                 if oddity not in oddest or degree > oddest[oddity][0]:
                     oddest[oddity] = degree, indices
-        return Contents(digest.hexdigest(), whole, {name: found[1] for name, found in oddest.items()})
+        return Contents(
+            digest.hexdigest(),
+            whole,
+            _random_state() != untouched,
+            {name: found[1] for name, found in oddest.items()},
+        )
 
 
 def _oddities(pair: Pair) -> dict[str, float]:

@@ -8,7 +8,7 @@ import sysconfig
 import weakref
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -19,6 +19,8 @@ from torch import Tensor, nn
 from theotune_workers.tasks.workload import fingerprint
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
+_READERS = {"open", "read_text", "read_bytes", "load", "loadtxt", "fromfile", "read_csv", "urlopen"}
+"""Code that names one of these may read, at any time, a file that nothing here stands for."""
 _OURS = "theotune", "theotune_spaces", "theotune_workers"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -29,7 +31,7 @@ class Digest:
     def __init__(self, value: Any, folder: Path | None = None) -> None:
         """`folder` is left out of paths, so that the place of an upload does not count."""
         self.whole = True
-        """False if something, such as an open file or an extension's object, could not be looked into."""
+        """False if something, such as an extension's object or a file that it reads, was out of sight."""
         self.random = False
         """Whether a random generator was among it."""
         self.modules: set[str] = set()
@@ -81,10 +83,19 @@ class Digest:
         if value is os.environ:  # what code takes from it shows in its values
             return []
         match value:
+            case Tensor() if value.layout != torch.strided:
+                entries = value.detach().to_sparse_coo().coalesce()
+                return [tuple(value.shape), fingerprint(entries.indices(), entries.values())]
             case Tensor():
-                return [fingerprint(value.detach().to_dense().resolve_conj()), value.requires_grad]
+                return [fingerprint(value.detach().resolve_conj()), value.requires_grad]
+            case PurePath():
+                return [str(value)]
             case np.ndarray() if not value.dtype.hasobject:
-                return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()]
+                return [
+                    str(value.dtype),
+                    value.shape,
+                    hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).digest(),
+                ]
             case set() | frozenset():  # their order changes from process to process
                 members = [Digest(member) for member in value]
                 self.whole &= all(member.whole for member in members)
@@ -101,6 +112,7 @@ class Digest:
                 self.modules.add(value.__module__)
                 return _function_parts(value)
             case CodeType():
+                self.whole &= _READERS.isdisjoint(value.co_names)
                 return [value.co_code, value.co_consts, value.co_names]
             case property():
                 return [value.fget]
@@ -126,12 +138,12 @@ def is_installed(module: str, file: str | None) -> bool:
     )
 
 
-def code_objects(code: CodeType) -> Iterator[CodeType]:
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
     """A function's code, and that of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from code_objects(constant)
+            yield from _code_objects(constant)
 
 
 def _holds_hooks(name: str, value: Any) -> bool:
@@ -149,7 +161,8 @@ def _class_parts(kind: type) -> list[Any]:
     own = (
         (key, value)
         for key, value in vars(kind).items()
-        if (isinstance(value, FunctionType) or not key.startswith(("__", "_abc_")))
+        if key != "__init__"  # what it did shows in the objects that it made
+        and (isinstance(value, FunctionType) or not key.startswith(("__", "_abc_")))
     )
     return [*name, kind.__bases__, *own]
 
@@ -160,7 +173,7 @@ def _function_parts(function: FunctionType) -> list[Any]:
     closure = [cell.cell_contents for cell in function.__closure__ or ()]
     if "__file__" in scope and is_installed(scope["__name__"], scope["__file__"]):
         return [*parts, closure if "<locals>" in function.__qualname__ else vars(function).get("__wrapped__")]
-    names = sorted({name for code in code_objects(function.__code__) for name in code.co_names})
+    names = sorted({name for code in _code_objects(function.__code__) for name in code.co_names})
     scopes, read = [scope], []
     for one in scopes:  # it grows by the user's modules that the function names
         for value in (one[name] for name in names if name in one):

@@ -57,7 +57,10 @@ def check_mean(criterion: Criterion, outputs: Tensor, targets: Tensor) -> None:
         batches = (
             (torch.cat([outputs] * n), torch.cat([targets] * n)) for n in (times, 2 * times, 4 * times)
         )
-        one, two, four = (_value(criterion, *batch) for batch in batches)
+        try:
+            one, two, four = (_value(criterion, *batch) for batch in batches)
+        except RuntimeError:  # it takes batches of one size alone
+            return False
         return abs(two - one) > 0.2 * abs(one) and (four - two) / (two - one) > 1.3
 
     if grows(1) and grows(4):

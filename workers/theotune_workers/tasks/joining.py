@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from theotune_workers.tasks.criterion import Criterion
-from theotune_workers.tasks.pairing import made_up
+from theotune_workers.tasks.pairing import gradient, made_up
 
 _CANDIDATES = 3
 
@@ -20,7 +20,9 @@ class Batches:
     def __init__(self, parts: Sequence[Tensor], examples: Sequence[int]) -> None:
         self.parts = parts
         by_axis = list(zip(*(part.shape for part in parts), strict=True))
-        self.axis = next((axis for axis, sizes in enumerate(by_axis) if list(sizes) == list(examples)), 0)
+        stack_up = all(len(set(sizes)) == 1 for sizes in by_axis[1:])
+        matching = (axis for axis, sizes in enumerate(by_axis) if list(sizes) == list(examples))
+        self.axis = 0 if stack_up else next(matching, 0)
         """That of the examples: not the first where time comes before them."""
         self._largest = list(map(max, by_axis))
         self.even = not any(any(self._missing(part)) for part in parts)
@@ -50,26 +52,22 @@ def ignored_target(criterion: Criterion, outputs: Batches, targets: Batches) -> 
     like, truth = min(pairs, key=lambda pair: pair[1].numel() / pair[1].shape[targets.axis])
     guesses = made_up(like, 0)
     plain = criterion(guesses, truth)
-    for fill in (*_commonest_ends(targets), criterion.ignore_index, math.nan):
-        with suppress(Exception):  # a loss may refuse a made-up target in any way
-            longer = outputs.padded(guesses, FILLER), targets.padded(truth, fill)
-            if torch.isclose(criterion(*longer), plain, rtol=1e-5) and _idle(
-                criterion, *longer, guesses.shape
-            ):
+    # No made-up target is tried: on a GPU, a loss that refused one would take the process with it.
+    known = [criterion.ignore_index] if criterion.cross_entropy else []
+    for fill in (*_commonest_ends(targets), *known):
+        longer = outputs.padded(guesses, FILLER), targets.padded(truth, fill)
+        with suppress(RuntimeError, ValueError):  # outputs that the model has flattened no longer fit
+            beyond = gradient(criterion, longer[0].clone(), longer[1])
+            beyond[tuple(map(slice, guesses.shape))] = 0
+            if not beyond.any() and torch.isclose(criterion(*longer), plain, rtol=1e-5):
                 return fill
     return None
-
-
-def _idle(criterion: Criterion, outputs: Tensor, targets: Tensor, own: torch.Size) -> bool:
-    """Whether the loss has no gradient beyond the outputs' own shape."""
-    with torch.enable_grad():
-        (gradient,) = torch.autograd.grad(criterion(outputs.requires_grad_(), targets), outputs)
-    gradient[tuple(map(slice, own))] = 0
-    return not gradient.nan_to_num().any()
 
 
 def _commonest_ends(targets: Batches) -> list[float]:
     """The values that sequences most often begin or end with, of which one is the collate's padding."""
     rows = (part.movedim(targets.axis, 0).flatten(1) for part in targets.parts)
-    values, counts = torch.cat([row[:, [0, -1]].flatten() for row in rows]).unique(return_counts=True)
-    return values[counts.argsort(descending=True, stable=True)[:_CANDIDATES]].tolist()
+    ends = torch.cat([row[:, [0, -1]].flatten() for row in rows])
+    values, counts = ends[~ends.isnan()].unique(return_counts=True)
+    commonest = values[counts.argsort(descending=True, stable=True)[:_CANDIDATES]].tolist()
+    return [math.nan] * bool(ends.isnan().any()) + commonest

@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from theotune_workers.tasks.criterion import Criterion, Formula, argument_names
+from theotune_workers.tasks.criterion import Formula, argument_names
 from theotune_workers.tasks.pairing import Pairing
 
 Paired = Sequence[tuple[Tensor, Tensor, Pairing]]
 """The outputs and targets of each batch, and how the loss pairs them."""
 
 
-def accuracy(criterion: Criterion, batches: Paired) -> float:
+def accuracy(batches: Paired) -> float:
     """The share of the targets that the loss counts whose class has the largest output."""
     right, counted = [], []
     for outputs, targets, pairing in batches:
         if pairing.axis is not None:
             chosen = outputs.argmax(pairing.axis)
-        elif criterion.chance and (outputs.ndim == 1 or 1 in outputs.shape[1:]):
-            chosen = criterion.chance(outputs) > 0.5
+        elif pairing.chance and (outputs.ndim == 1 or 1 in outputs.shape[1:]):
+            chosen, targets = pairing.chance(outputs) > 0.5, _binary(targets, pairing)
         else:
             raise _unreadable("accuracy", outputs, targets)
         right.append(((chosen.reshape(targets.shape) == targets) & pairing.counted).sum())
@@ -36,16 +36,14 @@ def from_scikit_learn(metric: Any) -> Any | None:
     return function if str(getattr(function, "__module__", "")).startswith("sklearn.metrics.") else None
 
 
-def scikit_learn_score(metric: Any, criterion: Criterion, batches: Paired) -> float:
+def scikit_learn_score(metric: Any, batches: Paired) -> float:
     """Calls it with the true values, and then the classes, probabilities or values that it takes."""
-    rows = [_rows(metric, criterion, *batch) for batch in batches]
+    rows = [_rows(metric, *batch) for batch in batches]
     truth, guesses = (torch.cat(parts).cpu().numpy() for parts in zip(*rows, strict=True))
     return metric(truth, guesses)
 
 
-def _rows(
-    metric: Formula, criterion: Criterion, outputs: Tensor, targets: Tensor, pairing: Pairing
-) -> tuple[Tensor, Tensor]:
+def _rows(metric: Formula, outputs: Tensor, targets: Tensor, pairing: Pairing) -> tuple[Tensor, Tensor]:
     function = from_scikit_learn(metric)
     assert function is not None
     takes = argument_names(metric)[1]
@@ -68,14 +66,31 @@ def _rows(
     if outputs.numel() != targets.numel():
         raise _unreadable(function.__name__, outputs, targets)
     guesses = outputs.reshape(targets.shape)
-    if criterion.chance and not of_margins:
-        guesses = criterion.chance(guesses)
-        guesses = (guesses > 0.5).long() if of_classes and not of_values else guesses
+    if pairing.chance and not of_margins:
+        guesses = pairing.chance(guesses)
+        if not of_values:
+            guesses, targets = (
+                (guesses > 0.5).long() if of_classes else guesses,
+                _binary(targets, pairing).long(),
+            )
     elif not (of_values or of_margins or takes == "y_score"):
         raise _unreadable(function.__name__, outputs, targets)
-    # scikit-learn reads a table as several outputs or labels. Sequences are pooled, without their padding.
-    table_like = targets.ndim == 2 and targets.shape[1] > 1 and bool(pairing.counted.all())
-    return (targets, guesses) if table_like else (targets[pairing.counted], guesses[pairing.counted])
+    if targets.ndim != 2 or targets.shape[1] == 1:
+        return targets[pairing.counted], guesses[pairing.counted]
+    if not pairing.counted.all():
+        raise ValueError(
+            f"Task: {function.__name__} scores each column of the targets apart, and cannot leave out the "
+            "cells that the loss ignores. Call it from a function of your own that picks them."
+        )
+    return targets, guesses
+
+
+def _binary(targets: Tensor, pairing: Pairing) -> Tensor:
+    """Labels, also from smoothed ones."""
+    counted = targets[pairing.counted]
+    if ((counted < 0) | (counted > 1)).any():
+        raise ValueError("Task: binary cross-entropy needs targets from 0 to 1. Turn labels of -1 into 0.")
+    return targets > 0.5
 
 
 def _unreadable(name: str, outputs: Tensor, targets: Tensor) -> ValueError:

@@ -42,7 +42,7 @@ class OwnTask(Supervised):
                 raise ValueError(
                     f"Task: train gives another example at each reading, so {name} data held out of it would "
                     "be scored with that augmentation. Pass validation and test without it, for example as "
-                    "torch.utils.data.Subset of a second Dataset."
+                    "torch.utils.data.Subset of a second Dataset. collate serves every split."
                 )
         self.examples = {name: len(split) for name, split in self.data.items()}
         self.steps_per_epoch = full_steps(self.examples["train"], task.batch_size)

@@ -60,9 +60,9 @@ class Scorer:
             return Evaluation(None, float(loss))
         paired = list(zip(outputs.parts, self._targets.parts, self._pairings, strict=False))
         if isinstance(self._metric, str):
-            score = loss if self._metric == "loss" else metrics.accuracy(self._criterion, paired)
+            score = loss if self._metric == "loss" else metrics.accuracy(paired)
         elif self._pairings:
-            score = metrics.scikit_learn_score(self._metric, self._criterion, paired)
+            score = metrics.scikit_learn_score(self._metric, paired)
         else:
             score = outputs_first(self._metric)(whole.cpu(), self._joined_targets.to("cpu", copy=True))
         return Evaluation(None if score is None else float(score), float(loss))

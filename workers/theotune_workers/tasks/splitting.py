@@ -7,6 +7,7 @@ from torch import Tensor
 
 SHARE = 0.1
 _MOST_FLOAT_CLASSES = 20
+_FEW_CLASSES = 10
 _COMMON = 5  # examples of a class that a held-out part can expect
 _EVEN = 0.7  # the rarest class over the commonest
 
@@ -15,14 +16,20 @@ def hold_out(examples: int, parts: int, classes: Tensor | None) -> list[Tensor]:
     """The rows of each held-out part, and last the rest, in order.
 
     A random draw stands where classes are even and each part gets about its share of each. Otherwise the
-    parts keep the classes' shares, and each has every class with enough examples to go round.
+    parts keep the classes' shares, and each has every class with enough examples to go round. With more
+    classes than a part has examples, the draw stands too.
     """
     order = torch.randperm(examples, generator=torch.Generator().manual_seed(0))
     size = math.ceil(SHARE * examples)
     if parts * size >= examples:
         raise ValueError(f"Task: {examples} examples are too few to hold out validation and test data.")
     *held, rest = order.split([size] * parts + [examples - parts * size])
-    if classes is not None and not all(_represents(classes[rows], classes) for rows in held):
+    room_for_each = classes is not None and classes.max() < max(size, _FEW_CLASSES)
+    if (
+        classes is not None
+        and room_for_each
+        and not all(_represents(classes[rows], classes) for rows in held)
+    ):
         *held, rest = _stratified(order, classes, parts, size)
     return [*held, rest.sort().values]
 

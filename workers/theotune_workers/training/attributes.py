@@ -1,11 +1,17 @@
 """What a user's model keeps outside its `state_dict`: counters, caches and non-persistent buffers."""
 
 import io
+import random
+from collections import deque
+from enum import Enum
 from types import FunctionType, MethodType
 from typing import Any
 
 import cloudpickle
+import torch
 from torch import Tensor, nn
+
+from theotune_workers.tasks.digests import Digest
 
 _OF_EVERY_MODULE = vars(nn.Module()).keys()
 
@@ -16,7 +22,7 @@ Attributes = dict[tuple[str, str], Any]
 def attributes(model: nn.Module) -> Attributes:
     """Those that stand by themselves: not the ones that refer to layers or their tensors."""
     tensors = [*model.parameters(), *model.buffers()]
-    memory = {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
+    memory = {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.layout == torch.strided}
     found: Attributes = {}
     for layer, module in model.named_modules():
         for name in module._non_persistent_buffers_set:
@@ -28,9 +34,38 @@ def attributes(model: nn.Module) -> Attributes:
     return found
 
 
+def changed(model: nn.Module, initial: nn.Module) -> Attributes:
+    """The attributes, without the tensors that still are as in the model that this one is a copy of."""
+
+    def constant(layer: str, name: str, value: Any) -> bool:
+        first = getattr(initial.get_submodule(layer), name, None) if isinstance(value, Tensor) else None
+        return isinstance(first, Tensor) and Digest(first).text == Digest(value).text
+
+    return {key: value for key, value in attributes(model).items() if not constant(*key, value)}
+
+
 def restore(model: nn.Module, saved: Attributes) -> None:
+    """Fills the objects that the model already has, since a hook may hold them too."""
     for (layer, name), value in saved.items():
-        setattr(model.get_submodule(layer), name, value)
+        module = model.get_submodule(layer)
+        if not _filled(getattr(module, name, None), value):
+            setattr(module, name, value)
+
+
+def _filled(present: Any, value: Any) -> bool:
+    if type(present) is not type(value) or isinstance(value, Tensor | type | Enum | random.Random):
+        return False
+    if isinstance(present, list | deque):
+        present.clear()
+        present.extend(value)
+    elif isinstance(present, dict | set):
+        present.clear()
+        present.update(value)
+    elif hasattr(present, "__dict__"):
+        vars(present).update(vars(value))
+    else:
+        return False
+    return True
 
 
 def _stands_alone(value: Any, memory: set[int]) -> bool:
@@ -40,7 +75,7 @@ def _stands_alone(value: Any, memory: set[int]) -> bool:
     class Trial(cloudpickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
             if isinstance(part, Tensor):
-                if not part.is_sparse and part.untyped_storage().data_ptr() in memory:
+                if part.layout == torch.strided and part.untyped_storage().data_ptr() in memory:
                     raise TypeError("a part of the model")
                 return "a tensor"
             if isinstance(part, nn.Module):

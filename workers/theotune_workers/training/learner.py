@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from theotune_spaces.spec import Params, Training, is_own
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.workload import Workload
-from theotune_workers.training.attributes import attributes, restore
+from theotune_workers.training.attributes import changed, restore
 from theotune_workers.training.averaging import Mean
 from theotune_workers.training.faults import Fault
 from theotune_workers.training.saving import from_pickle, to_pickle
@@ -32,6 +32,7 @@ class Learner:
         """What its code raised. It takes no step after that."""
         self.seconds = 0.0
         """The time of its updates, which is its own, while a pack shares that of its passes."""
+        self._origin = model
         self._setting = use, own, options, noise
         self._initial_rates = [_plain(group.get("lr")) for group in self.update.optimizer.param_groups]
         self._applied_factor = 1.0
@@ -87,7 +88,7 @@ class Learner:
         """The state, with what a user's model keeps outside its `state_dict`."""
         if not is_own(workload.task.name):
             return self.state()
-        return self.state() | {"attributes": to_pickle(attributes(self.weights.model))}
+        return self.state() | {"attributes": to_pickle(changed(self.weights.model, self._origin))}
 
     def load(self, state: dict[str, Any]) -> None:
         if "attributes" in state:

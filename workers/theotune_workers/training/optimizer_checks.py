@@ -7,7 +7,7 @@ from torch import nn
 from theotune_spaces.optimizers import split_setting
 from theotune_spaces.schedules import idle_options
 from theotune_spaces.spec import Domain, OptimizerSpec, Params, Range, Value
-from theotune_workers.optimizers.arguments import check_kinds
+from theotune_workers.optimizers.arguments import check_kinds, check_whole_ends
 from theotune_workers.optimizers.build import as_arguments, optimizer_class
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.digests import Digest
@@ -29,6 +29,8 @@ def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec) 
     for name, choices in values.items():
         for value in choices:
             check_kinds(entry.use, kind, as_arguments({name: value}))
+        if isinstance(span := entry.space[name], Range) and isinstance(span.min, int) and not span.integer:
+            check_whole_ends(entry.use, kind, name)
     rehearsal = _begun(workload, model, entry.use, some_settings(entry))
     if rehearsal is None:
         return

@@ -50,7 +50,7 @@ def our_software() -> str:
 def of_task(workload: OwnTask, initial: nn.Module) -> Provenance:
     """The model is hashed with its initial weights, so pretrained ones count wherever they came from."""
     given, files = workload.given, sources(workload.task.name.partition(":")[0])
-    parts = initial, given.loss, given.metric, given.collate, given.compile, given.replay
+    parts = initial, given.loss, given.metric, given.compile, given.replay
     built = Digest((parts, workload.direction, sorted(files.own.items())), files.folder)
     software = Digest((our_software(), installed_code(built.modules), sorted(files.surroundings.items())))
     sure = built.whole and all(split.contents.whole for split in workload.data.values())

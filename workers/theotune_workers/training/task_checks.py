@@ -1,6 +1,7 @@
 """Trying the user's task before the search, so that a mistake is named and never passes for a result."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,10 @@ from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks import formula_checks
 from theotune_workers.tasks.copying import copy_model
 from theotune_workers.tasks.criterion import outputs_first
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.metrics import from_scikit_learn
 from theotune_workers.tasks.own import OwnTask
+from theotune_workers.tasks.pairing import made_up
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut
 from theotune_workers.training.learner import Learner
@@ -33,6 +36,7 @@ def check_task(workload: OwnTask, initial: nn.Module) -> list[float | None]:
         validation = _check_held_out(workload, "validation", outputs, targets)
         _check_held_out(workload, "test", *_predictions(workload, model, "test"))
     _check_odd_examples(workload, model)
+    _check_every_example(workload, model)
     _check_training(workload, initial)
     return [] if loss is None else [loss, validation.loss, validation.score]
 
@@ -76,6 +80,10 @@ def _check_formulas(workload: OwnTask, outputs: list[Tensor], targets: list[Tens
     shapes = outputs[0].shape[1:], targets[0].shape[1:]
     alike = [pair for pair in pairs if (pair[0].shape[1:], pair[1].shape[1:]) == shapes]
     guesses, truth = formula_checks.sample_rows(*map(torch.cat, zip(*alike, strict=True)))
+    try:
+        workload.formula(guesses, truth)
+    except Exception:  # it needs a batch of a certain size or order
+        guesses, truth = outputs[0], targets[0]
     formula_checks.check_broadcasting("loss", workload.formula, guesses, truth)
     formula_checks.check_own_state(workload.formula, guesses, truth)
     formula_checks.check_mean(workload.formula, guesses, truth)
@@ -89,6 +97,8 @@ def _check_held_out(
     """Bad test data must not wait for the search's end. The untrained model's score on it is dropped."""
     seed_globals(0, workload.device)
     result = workload.judge(outputs, targets, split)
+    if math.isinf(result.loss) and math.isfinite(_tamed(workload, split, outputs, targets).loss):
+        return result  # huge outputs, as from a batch norm that has no statistics yet
     if not math.isfinite(result.loss):
         odd = workload.data[split].odd_examples()
         cause = next(
@@ -96,19 +106,20 @@ def _check_held_out(
         )
         kind = "NaN" if math.isnan(result.loss) else "infinite"
         raise ValueError(f"Task: the {split} loss is {kind} before any training{cause}.")
-    if not _is_score(result.score):
-        # A correlation is NaN for outputs that are all equal, which training soon cures.
-        varied = [
-            part * (0.9 + 0.1 * torch.rand_like(part)) + 1e-3 * torch.rand_like(part) for part in outputs
-        ]
-        if not _is_score(workload.judge(varied, targets, split).score):
-            values = torch.cat([part.flatten() for part in targets]).unique()
-            cause = f": all its targets are {values.item():g}" if len(values) == 1 else ""
-            raise ValueError(
-                f"Task: the metric is {result.score} on the {split} data before any training{cause}. "
-                "Does that split lack a class, or does the metric need more examples?"
-            )
+    # A correlation is NaN for outputs that are all equal, which training soon cures.
+    if not _is_score(result.score) and not _is_score(_tamed(workload, split, outputs, targets).score):
+        values = torch.cat([part.flatten() for part in targets]).unique()
+        cause = f": all its targets are {values.item():g}" if len(values) == 1 else ""
+        raise ValueError(
+            f"Task: the metric is {result.score} on the {split} data before any training{cause}. "
+            "Does that split lack a class, or does the metric need more examples?"
+        )
     return result
+
+
+def _tamed(workload: OwnTask, split: HeldOut, outputs: list[Tensor], targets: list[Tensor]) -> Evaluation:
+    """The result for small outputs that differ, so that what is left to blame is the targets."""
+    return workload.judge([made_up(part, seed) for seed, part in enumerate(outputs)], targets, split)
 
 
 def _is_score(score: float | None) -> bool:
@@ -134,6 +145,36 @@ def _check_odd_examples(workload: OwnTask, model: nn.Module) -> None:
                 else "look at the model and the loss"
             )
             raise ValueError(f"Task: the loss or its gradient is not finite before any training; {cause}.")
+
+
+@torch.no_grad()
+def _check_every_example(workload: OwnTask, model: nn.Module) -> None:
+    """One bad example would have every trial diverge. Data that is not in memory is tried on suspicion."""
+    train, size = workload.data["train"], workload.task.batch_size
+    if not (train.resident or any(" in " in oddity for oddity in train.contents.odd)):
+        return
+
+    def sound(order: Sequence[Tensor]) -> Iterator[bool]:
+        for pair in train.batches(order, 0, workload.placed):
+            with autocast(workload):
+                loss = workload.loss(model, Batch(*pair), None).objective
+            beat()
+            yield math.isfinite(loss)
+
+    model.train()
+    size = min(size, len(train))
+    order = (torch.arange(math.ceil(len(train) / size) * size) % len(train)).split(size)
+    if (
+        suspects := next((rows for rows, fine in zip(order, sound(order), strict=True) if not fine), None)
+    ) is None:
+        return
+    while len(suspects) > 1:
+        first, second = suspects.chunk(2)
+        suspects = second if all(sound([first.repeat(size)[:size]])) else first
+    raise ValueError(
+        f"Task: the loss is not finite before any training, on {_example(workload, 'train', int(suspects))}. "
+        "Does it hold NaN, or a value that the loss divides by or takes the logarithm of?"
+    )
 
 
 def _example(workload: OwnTask, split: str, index: int) -> str:

@@ -14,7 +14,7 @@ from torch.optim import SGD, Optimizer
 
 from theotune_spaces.optimizers import OPTIMIZERS
 from theotune_spaces.spec import Params, is_own
-from theotune_workers.optimizers.arguments import parts, step_with
+from theotune_workers.optimizers.arguments import parts, step_with, takes_closure
 from theotune_workers.optimizers.build import build_optimizer
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.seeding import seed_globals
@@ -122,6 +122,10 @@ class OwnUpdate(Update):
         self._parameters: list[Tensor] = [
             nn.Parameter(home.clone(memory_format=torch.contiguous_format)) for home in weights.homes
         ]
+        for parameter, original in zip(self._parameters, weights.parameters, strict=True):
+            vars(parameter).update(vars(original))  # marks such as `_no_weight_decay`
+        self._refuses_closure: bool | None = None
+        """Known after the first step."""
         self.optimizer = build(self._parameters)
         self._give_weights()
 
@@ -133,17 +137,26 @@ class OwnUpdate(Update):
             nonlocal calls
             calls += 1
             if calls == 1 and all(map(torch.equal, self._parameters, self._weights.homes)):
-                found = loss
-            else:
-                self._give_weights()
-                found = recompute()
+                # What the optimizer has made of the gradients stays, unless it has cleared them.
+                if not any(one.grad is not None and one.grad.to_dense().any() for one in self._parameters):
+                    self._take_gradients()
+                return loss
+            self._give_weights()
+            found = recompute()
             self._take_gradients()
             return found
 
         seed_globals(seed, self._weights.vector.device)
         self._take_weights()  # a forward pass may change them, as an embedding's `max_norm` does
         self._take_gradients()
-        step_with(closure, self.optimizer)
+        try:
+            step_with(None if self._refuses_closure else closure, self.optimizer)
+        except (AssertionError, NotImplementedError):
+            if calls or self._refuses_closure is not None or not takes_closure(self.optimizer):
+                raise
+            self._refuses_closure = True  # as by `assert closure is None`
+            self.optimizer.step()
+        self._refuses_closure = bool(self._refuses_closure)
         self._give_weights()
 
     def state(self) -> Any:
