@@ -35,7 +35,8 @@ class Experiment(BaseModel):
     waiting_for: str | None
     error: str | None
     revision: int = Field(description="Rises with every change to its state or trials.")
-    mirrored: bool = Field(description="Whether MLflow has all of it so far.")
+    mirrored: bool = Field(description="Whether MLflow has all of it so far, but for files that it refused.")
+    mlflow_error: str | None = Field(None, description="Why MLflow lacks some files. They are tried again.")
     mlflow_experiment_id: str | None
     created_at: datetime
     queued_at: datetime | None = Field(None, description="When it last went back into the queue.")

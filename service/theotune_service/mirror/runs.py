@@ -5,17 +5,17 @@ same timestamp, which makes MLflow drop the copy.
 """
 
 import math
-from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Experiment as Copy
+from mlflow.entities import Metric, Param, RunTag
 
+from theotune_service.mirror import marks
 from theotune_service.records import Experiment
 from theotune_service.storage.backlog import Entry
 from theotune_service.verdict.leaderboard import Leaderboard
 from theotune_spaces.messages import FINISHED
 
-_KEY = "theotune.key"
 _STATUS = {
     "queued": "SCHEDULED",
     "paused": "SCHEDULED",
@@ -29,9 +29,21 @@ _STATUS = {
 }
 
 
+class CopyChanged(Exception):
+    """The store no longer has the copy that was being written."""
+
+
 class Runs:
-    def __init__(self, client: MlflowClient, experiment: Experiment, artifacts: Path | None) -> None:
+    def __init__(
+        self, client: MlflowClient, experiment: Experiment, copy: Copy, last_stamp: int, on_a_server: bool
+    ) -> None:
         self._client = client
+        self._original, self._mlflow_id = experiment.id, copy.experiment_id
+        self._on_a_server = on_a_server
+        self._stamp = marks.stamp(copy)
+        self._last_stamp = last_stamp
+        self.unstamped = False
+        """Whether a run has been made or has ended since the last `stamp`."""
         self._epoch_zero_ms = int(experiment.created_at.timestamp() * 1000)
         self._task = [
             Param(f"task.{name}", str(getattr(experiment.spec.task, name)))
@@ -39,18 +51,19 @@ class Runs:
         ]
         self._ids: dict[str, str] = {}
         self._statuses: dict[str, str] = {}
-        name = f"{experiment.name} ({experiment.id})"
-        if known := experiment.mlflow_experiment_id or getattr(
-            client.get_experiment_by_name(name), "experiment_id", None
-        ):
-            self.experiment_id: str = known
-            self._find_runs()
-        else:
-            location = (artifacts / experiment.id).as_uri() if artifacts else None
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not on traces
-            self.experiment_id = client.create_experiment(name, location, kind)
+        for run in marks.runs(client, copy.experiment_id):
+            if key := run.data.tags.get(marks.RUN_KEY):
+                self._ids[key], self._statuses[run.info.run_id] = run.info.run_id, run.info.status
 
-    def write_trial(self, entry: Entry, model: Path) -> str:
+    def stamp(self) -> int:
+        """Raises the copy's stamp above all that this experiment has had in any store, and returns it."""
+        self._confirm()
+        stamp = max(self._stamp, self._last_stamp) + 1
+        self._client.set_experiment_tag(self._mlflow_id, marks.STAMP, str(stamp))
+        self._stamp, self.unstamped = stamp, False
+        return stamp
+
+    def write_trial(self, entry: Entry) -> str:
         """Brings a trial's run up to date, and returns its id."""
         trial = entry.trial
         setting = " ".join(f"{name}={value}" for name, value in trial.params.items())
@@ -85,48 +98,46 @@ class Runs:
                 [] if trial.mlflow_run_id else params,
                 [RunTag(name, value) for name, value in news.items()],
             )
-        if trial.has_model and trial.state == "completed":
-            self._client.log_artifact(run, str(model), "model")
         self._set_status(run, trial.state)
         return run
 
-    def write_optimizer(self, experiment: Experiment, label: str, board: Leaderboard | None) -> None:
-        """Gives a parent run the experiment's state and, once it has ended, its leaderboard."""
+    def write_optimizer(self, experiment: Experiment, label: str, board: Leaderboard | None) -> str:
+        """Gives a parent run the experiment's state and, once it has ended, its scores. Returns its id."""
         run = self._parent(label)
         if board:
-            self._client.log_text(run, experiment.spec.model_dump_json(indent=2), "spec.json")
-            self._client.log_text(run, board.model_dump_json(indent=2), "leaderboard.json")
+            self.unstamped = True
             row = next(row for row in board.rows if row.optimizer == label)
             means = {"validation_mean": row.validation.mean, "test_mean": row.test.mean}
             step = experiment.revision  # a failed experiment may be resumed, and end again
             self._client.log_batch(run, [self._metric(n, v, step) for n, v in means.items() if v is not None])
         self._set_status(run, experiment.state)
+        return run
 
     def _parent(self, label: str) -> str:
         return self._run(f"optimizer:{label}", label, {})
 
     def _run(self, key: str, name: str, tags: dict[str, str]) -> str:
         if key not in self._ids:
-            info = self._client.create_run(self.experiment_id, tags={_KEY: key, **tags}, run_name=name).info
+            if self._on_a_server:  # it can be swapped at any moment
+                self._confirm()
+            tags = {marks.RUN_KEY: key, **tags}
+            info = self._client.create_run(self._mlflow_id, tags=tags, run_name=name).info
+            self.unstamped = True
             self._ids[key], self._statuses[info.run_id] = info.run_id, info.status
         return self._ids[key]
 
     def _set_status(self, run: str, state: str) -> None:
         if self._statuses[run] != _STATUS[state]:
             self._client.set_terminated(run, _STATUS[state])
-            self._statuses[run] = _STATUS[state]
+            self._statuses[run], self.unstamped = _STATUS[state], True
 
     def _metric(self, name: str, value: float | None, step: int) -> Metric:
         return Metric(name, math.nan if value is None else value, self._epoch_zero_ms + step, step)
 
-    def _find_runs(self) -> None:
-        cursor = None
-        while True:
-            page = self._client.search_runs(
-                [self.experiment_id], run_view_type=ViewType.ALL, page_token=cursor
-            )
-            for run in page:
-                if key := run.data.tags.get(_KEY):
-                    self._ids[key], self._statuses[run.info.run_id] = run.info.run_id, run.info.status
-            if not (cursor := page.token):
-                return
+    def _confirm(self) -> None:
+        """Makes sure of the copy before a write by its id. A run's id is unique, and needs no such care."""
+        copy = marks.get(self._client, self._mlflow_id)
+        if copy is None or copy.tags.get(marks.MARK) != self._original or marks.stamp(copy) < self._stamp:
+            raise CopyChanged("Its store has been changed, wiped or restored.")
+        if marks.is_deleted(copy):
+            raise CopyChanged("It has been deleted there.")

@@ -1,6 +1,7 @@
 """Opening MLflow's store: a server's, or our own SQLite file."""
 
 import os
+import re
 import sqlite3
 from contextlib import closing, suppress
 from functools import cache
@@ -51,6 +52,12 @@ def sync(settings: Settings) -> None:
     """Puts on the disk what our own store has taken, so that a power cut cannot undo it."""
     with suppress(FileNotFoundError), (settings.mlflow_folder / "mlflow.db-wal").open("rb") as journal:
         os.fsync(journal)
+
+
+def first_line(error: Exception) -> str:
+    """An error in short, without the password that an address in it may hold."""
+    line = str(error).replace("\0", "").partition("\n")[0]
+    return re.sub(r"://[^/\s]*@", "://", line) or type(error).__name__
 
 
 @cache

@@ -69,6 +69,8 @@ experiments = Table(
     Column("revision", Integer, nullable=False, default=1),
     Column("mirrored_revision", Integer, nullable=False, default=0),
     Column("mlflow_experiment_id", Text),
+    Column("mlflow_stamp", Integer, nullable=False, server_default="0"),  # as last put on its copy there
+    Column("mlflow_error", Text),
     Column("created_at", Moment, nullable=False, default=now),
     Column("queued_at", Moment),
     Column("started_at", Moment),
@@ -156,5 +158,24 @@ tokens = Table(
     Column("revoked_at", Moment),
 )
 
-# MLflow experiments whose original was deleted, until the mirror has deleted them too.
+# The files that MLflow's runs have not been given yet.
+mlflow_artifacts = Table(
+    "mlflow_artifacts",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    _experiment_id(),
+    Column("trial_id", Text),
+    Column("revision", Integer, nullable=False),
+    Column("tries", Integer, nullable=False),
+)
+
+# The ids of deleted experiments. They stay, since a store that still has a copy may come back.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("experiment_id", Text, primary_key=True),
+    Column("pending", Boolean, nullable=False),  # until the mirror has looked for a copy and deleted it
+)
+
+# The deletions that 0.1.0 left pending. Nothing is added here.
 mlflow_deletions = Table("mlflow_deletions", metadata, Column("mlflow_experiment_id", Text, primary_key=True))
