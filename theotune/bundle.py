@@ -2,11 +2,13 @@
 
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
 from os import walk
 from pathlib import Path
 
-from theotune_spaces import limits
+from theotune_spaces import folders, limits
 from theotune_spaces.problems import refuse
 from theotune_spaces.spec import Spec, is_own
 
@@ -40,16 +42,48 @@ def bundle(spec: Spec, folder: Path) -> bytes | None:
 
 
 def _files(spec: Spec, folder: Path) -> Iterator[Path]:
+    is_state = _state_test(folder)
     for parent, subfolders, names in walk(folder):
-        subfolders[:] = [name for name in subfolders if _holds_own_code(Path(parent, name))]
-        yield from (file for name in names if name.endswith(".py") and (file := Path(parent, name)).is_file())
-    for pattern in spec.include:
-        found = [
-            file for match in folder.glob(pattern) for file in (match, *match.rglob("*")) if file.is_file()
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if _holds_own_code(inner := Path(parent, name)) and not is_state(inner)
         ]
+        modules = (Path(parent, name) for name in names if name.endswith(".py"))
+        yield from (file for file in modules if file.is_file() and not is_state(file))
+    for pattern in spec.include:
+        matches = (file for match in folder.glob(pattern) for file in (match, *match.rglob("*")))
+        found = [file for file in matches if file.is_file() and not is_state(file)]
         if not found:
-            refuse(f"'{pattern}' matches no file under {folder}", "include")
+            refuse(f"'{pattern}' matches no file under {folder} that is not theotune's own", "include")
         yield from found
+
+
+def _state_test(folder: Path) -> Callable[[Path], bool]:
+    """A test of whether a path is, or links to, what a home holds: its token, results or cached code.
+
+    Any home counts, not only the present one. One that lies within the folder is left out whole.
+    """
+    present, uploaded = folders.home().resolve(), folder.resolve()
+
+    @cache
+    def is_home(path: Path) -> bool:
+        with suppress(PermissionError):
+            return path == present or ((path / "token").is_file() and (path / "files" / "incoming").is_dir())
+        return False
+
+    def is_state(path: Path) -> bool:
+        real = path.resolve()
+        for part in (real, *real.parents):
+            if uploaded.is_relative_to(part):
+                break
+            if part.name in folders.STATE and is_home(part.parent):
+                return True
+            if part.is_relative_to(uploaded) and is_home(part):
+                return True
+        return False
+
+    return is_state
 
 
 def _holds_own_code(folder: Path) -> bool:

@@ -15,7 +15,7 @@ import click
 from theotune import display
 
 if TYPE_CHECKING:
-    from theotune.client import Client
+    from theotune.client import Client, Submission
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _id_argument = click.argument("id")
@@ -41,19 +41,17 @@ def run(spec: str, fresh: bool, as_json: bool) -> None:
     """Run a spec or a preset, and print its leaderboard."""
     from theotune.session import see_through
 
-    see_through(_submitter(spec, fresh), lambda board: _print(board, as_json, display.leaderboard))
+    see_through(_submission(spec, fresh), lambda board: _print(board, as_json, display.leaderboard))
 
 
 @cli.command()
 @_submission_options
 def submit(spec: str, fresh: bool, as_json: bool) -> None:
     """Queue a spec or a preset, and print its id."""
-    from theotune import address
-
-    send = _submitter(spec, fresh)
+    submission = _submission(spec, fresh)
     with _client() as client:
-        _print(send(client), as_json, lambda experiment: experiment["id"])
-    if address.service_url() is None:
+        _print(client.queue(submission), as_json, lambda experiment: experiment["id"])
+    if not _served():
         display.say("No service is running. It starts with the next `theotune serve`.")
 
 
@@ -98,8 +96,11 @@ def serve(port: int | None, host: str) -> None:
     logging.getLogger("theotune").setLevel(logging.INFO)
     with address.sole_service() as ours:
         if not ours:
-            raise click.ClickException("A service already runs on this THEOTUNE_HOME.")
-        with stack.started(host, port, lasting=True) as client, suppress(KeyboardInterrupt):
+            busy = (other := address.local_service()) and other.experiment
+            holder = f"A command that trains experiment {busy}" if busy else "A service"
+            raise click.ClickException(f"{holder} already runs on this THEOTUNE_HOME.")
+        with stack.started(host, port, lasting=True) as trainer, suppress(KeyboardInterrupt):
+            client = trainer.client
             display.say(f"Serving on {client.url}")
             # Only on a terminal: a log file is no place for a token.
             link = (
@@ -141,12 +142,15 @@ def show(id: str, as_json: bool) -> None:
 @_json_option
 def watch(id: str, as_json: bool) -> None:
     """Follow an experiment to its end, and print its leaderboard."""
+    from theotune.client import AT_REST, ServiceError, unfinished
     from theotune.session import see_through
 
     with _client() as client:
         if (experiment := client.experiment(id))["state"] == "succeeded":
             return _print(client.leaderboard(id), as_json, display.leaderboard)
-    return see_through(lambda _: experiment, lambda board: _print(board, as_json, display.leaderboard))
+    if experiment["state"] in AT_REST:
+        raise ServiceError(unfinished(experiment), 409)
+    return see_through(id, lambda board: _print(board, as_json, display.leaderboard))
 
 
 @cli.command()
@@ -170,11 +174,14 @@ def pause(id: str) -> None:
 @click.pass_context
 def resume(context: click.Context, id: str) -> None:
     """Continue a paused or failed experiment. With no service running, run it here."""
-    from theotune import address
+    from theotune import handover
 
+    changes = handover.changes(id)
     with _client() as client:
         state = client.resume(id)["state"]
-    if address.service_url():
+    if not handover.changes(id):  # else it is running, and stays as it is
+        display.say_environment_changes(changes)
+    if _served():
         click.echo(state)
     else:
         context.invoke(watch, id=id)
@@ -245,7 +252,7 @@ def token(context: click.Context, link: bool) -> None:
         click.echo(Client().login_link())
     elif context.invoked_subcommand is None:
         with _client() as client:
-            click.echo(client.token)
+            click.echo(client.required_token())
 
 
 @token.command("create")
@@ -284,13 +291,19 @@ def _client() -> AbstractContextManager["Client"]:
     return reader()
 
 
-def _submitter(source: str, fresh: bool) -> Callable[["Client"], dict[str, Any]]:
-    """Reads the spec now, so that a mistake in it is refused before anything starts."""
-    from theotune import specs
+def _served() -> bool:
+    """Whether a service is running that trains whatever is queued."""
+    from theotune import address
 
-    spec, folder = specs.load(source)
-    document = spec.model_dump(mode="json") | {"reuse": spec.reuse and not fresh}
-    return lambda client: client.submit(document, code=folder)
+    return bool(address.named_url() or ((service := address.local_service()) and service.lasting))
+
+
+def _submission(source: str, fresh: bool) -> "Submission":
+    """Reads the spec and its code now, so that a mistake is refused before anything starts or waits."""
+    from theotune.client import Submission
+
+    overrides: dict[str, Any] = {"reuse": False} if fresh else {}
+    return Submission.read(source, **overrides)
 
 
 def _print(result: Any, as_json: bool, as_text: Callable[[Any], str] = str) -> None:

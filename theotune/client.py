@@ -1,9 +1,12 @@
 """The Python client. Replies are the REST API's JSON, as plain dictionaries."""
 
 import json
+import os
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -11,12 +14,13 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from theotune import address
+from theotune import address, handover
 
 if TYPE_CHECKING:
     import pandas
 
     from theotune.specs import Source
+    from theotune_spaces.spec import Spec
 
 Json = dict[str, Any]
 Table = Literal["leaderboard", "trials"]
@@ -35,6 +39,24 @@ class ServiceError(Exception):
         return self.status in (None, 502, 503, 504)
 
 
+@dataclass(frozen=True)
+class Submission:
+    """A spec and its code as they were when read, however long they then wait."""
+
+    spec: "Spec"
+    archive: bytes | None
+
+    @classmethod
+    def read(cls, spec: "Source", code: str | PathLike[str] | None = None, **overrides: Any) -> Self:
+        from theotune import specs
+        from theotune.bundle import bundle
+
+        resolved, folder = specs.load(spec)
+        if overrides:
+            resolved, _ = specs.load(resolved.model_dump(mode="json") | overrides)
+        return cls(resolved, bundle(resolved, Path(code) if code else folder))
+
+
 class Client:
     """Talks to `url`, else to `THEOTUNE_URL`, else to the service that runs on this machine."""
 
@@ -42,17 +64,27 @@ class Client:
         url = url or address.service_url()
         if url is None:
             raise ServiceError("No service is running. Start `theotune serve`, or set THEOTUNE_URL.")
+        self._given_token = token or os.environ.get("THEOTUNE_TOKEN", "").strip() or None
+        if not self._given_token and (service := address.service_at(url)):
+            url = service.url  # `localhost` might lead to another user's listener on ::1
         self.url = url.rstrip("/")
-        self.token = token or address.token_for(url)
         parts = urlsplit(url)
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
-            headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
+            auth=self._authorize,
             timeout=httpx.Timeout(120, connect=10),
             verify=parts.scheme
             == "https",  # plain HTTP has no use for the time that loading certificates takes
             trust_env=parts.hostname not in ("127.0.0.1", "localhost"),  # a proxy cannot reach our loopback
         )
+
+    @property
+    def token(self) -> str | None:
+        """The token given or in `THEOTUNE_TOKEN`; else the home's, while its service is at this address."""
+        if self._given_token:
+            return self._given_token
+        service = address.local_service()
+        return address.home_token() if service and service.url == self.url else None
 
     def __enter__(self) -> Self:
         return self
@@ -66,27 +98,29 @@ class Client:
         Your own modules are uploaded from the folder `code`, by default the spec's or the current one.
         `overrides` replace top-level fields, as in `priority=1` or `reuse=False`.
         """
-        from theotune import specs
-        from theotune.bundle import bundle
+        return self.queue(Submission.read(spec, code, **overrides))
 
-        resolved, folder = specs.load(spec)
-        if overrides:
-            resolved, _ = specs.load(resolved.model_dump(mode="json") | overrides)
-        params = {}
-        if archive := bundle(resolved, Path(code) if code else folder):
-            params["code"] = self._send("POST", "/code", content=archive).json()["id"]
-        headers = {"Content-Type": "application/json", "Idempotency-Key": uuid.uuid4().hex}
-        request = {"content": resolved.model_dump_json(), "params": params, "headers": headers}
-        try:
-            return self._send("POST", "/experiments", **request).json()
-        except ServiceError as error:
-            if not error.temporary:
-                raise
-            time.sleep(1)  # it may have arrived all the same; the key keeps it from being queued twice
-            return self._send("POST", "/experiments", **request).json()
+    def queue(self, submission: Submission) -> Json:
+        """Queues a spec that has been read already."""
+        params, key = {}, uuid.uuid4().hex
+        if submission.archive:
+            params["code"] = self._send("POST", "/code", content=submission.archive).json()["id"]
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        request = {"content": submission.spec.model_dump_json(), "params": params, "headers": headers}
+        own_environment = submission.spec.needs_code and handover.possible(self.token)
+        with handover.offered(key) if own_environment else nullcontext():
+            try:
+                return self._send("POST", "/experiments", **request).json()
+            except ServiceError as error:
+                if not error.temporary:
+                    raise
+                time.sleep(1)  # it may have arrived all the same; the key keeps it from being queued twice
+                return self._send("POST", "/experiments", **request).json()
 
     def run(self, spec: "Source", **options: Any) -> Json:
         """Submits a spec, waits for it, and returns its leaderboard."""
+        if (service := address.service_at(self.url)) and not service.lasting:
+            raise ServiceError("This service trains one command's experiment alone. Start `theotune serve`.")
         experiment = self.wait(self.submit(spec, **options)["id"])
         if experiment["state"] != "succeeded":
             raise ServiceError(unfinished(experiment), 409)
@@ -152,7 +186,17 @@ class Client:
         return self._send("POST", f"{_of(id)}/pause").json()
 
     def resume(self, id: str) -> Json:
+        if handover.possible(self.token) and (experiment := self.experiment(id))["state"] != "running":
+            self.hand_over_environment(experiment)
         return self._send("POST", f"{_of(id)}/resume").json()
+
+    def hand_over_environment(self, experiment: Json) -> None:
+        """Has this home's service go on with an unfinished experiment in this process's environment."""
+        from theotune_spaces.spec import Spec
+
+        unfinished = experiment["state"] not in ("succeeded", "cancelled")
+        if unfinished and handover.possible(self.token) and Spec(**experiment["spec"]).needs_code:
+            handover.replace(experiment["id"])
 
     def cancel(self, id: str) -> Json:
         return self._send("POST", f"{_of(id)}/cancel").json()
@@ -162,12 +206,25 @@ class Client:
 
     def login_link(self) -> str:
         """An address that logs a browser in. It holds the token."""
-        return f"{self.url}/login?token={quote(self.token or '')}"
+        return f"{self.url}/login?token={quote(self.required_token())}"
+
+    def required_token(self) -> str:
+        """The token, or a `ServiceError` that says why there is none."""
+        if token := self.token:
+            return token
+        raise ServiceError(
+            f"This home's service is not running at {self.url}, and THEOTUNE_TOKEN is not set."
+        )
 
     def request(self, method: str, path: str, **params: Any) -> Any:
         """Any other route under /api/v1, such as `request("GET", "/leaderboards")`."""
         reply = self._send(method, path, params=params)
         return reply.json() if reply.content else None
+
+    def _authorize(self, request: httpx.Request) -> httpx.Request:
+        """Adds the token. It is looked up each time, since another program may follow ours on its port."""
+        request.headers["Authorization"] = f"Bearer {self.required_token()}"
+        return request
 
     def _pages(self, path: str, params: Json) -> Iterator[Json]:
         while True:

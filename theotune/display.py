@@ -22,6 +22,17 @@ def say(text: str) -> None:
     click.echo(inert(text), err=True)
 
 
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, joined."""
+    return ", ".join(names[:most]) + (" and more" if names[most:] else "")
+
+
+def say_environment_changes(names: Sequence[str] | None) -> None:
+    """Tells a user who continues an experiment how their environment differs from its earlier one."""
+    if names:
+        say(f"It goes on in this command's environment, which differs from its last in: {listing(names)}.")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[int] = ()) -> list[str]:
     """Aligned lines that are never wrapped or cut, so they can be piped."""
     from rich.cells import cell_len
@@ -74,6 +85,7 @@ def summary(experiment: Json) -> str:
         "optimizers": ", ".join(experiment["spec"]["optimizers"]),
         "submitted": f"{moment(experiment['created_at'])} by {experiment['owner']}",
         "error": experiment["error"],
+        "mlflow": experiment.get("mlflow_error"),
     }
     return inert("\n".join(f"{name:<12}{value}" for name, value in fields.items() if value))
 

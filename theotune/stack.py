@@ -3,13 +3,22 @@
 import errno
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
-from theotune import address
+from theotune import address, display
+from theotune.address import LocalService
 from theotune.client import Client, ServiceError
 
 DEFAULT_PORT = 8765
+
+
+@dataclass(frozen=True)
+class Trainer:
+    client: Client
+    train: Callable[[str], None] | None = None
+    """For a service of our own, which stops with us: names the one experiment that it trains."""
 
 
 @contextmanager
@@ -26,30 +35,51 @@ def reader() -> Iterator[Client]:
 
 
 @contextmanager
-def trainer() -> Iterator[tuple[Client, bool]]:
-    """A client for a service that trains, and whether that service is ours and stops with us."""
-    while (url := address.service_url()) is None:
-        with address.sole_service() as ours:
-            if ours:
-                with started("127.0.0.1", None, lasting=False) as client:
-                    yield client, True
-                return
-        time.sleep(0.2)  # another command is starting or stopping one
-    yield Client(url), False
+def trainer(id: str | None) -> Iterator[Trainer]:
+    """A service that will train the experiment `id`, or a new one.
+
+    Another command's service trains in that command's environment and stops with it, so we wait our turn.
+    """
+    announced = None
+    while not (url := address.named_url()):
+        service = address.local_service()
+        if service and (service.lasting or (id and service.experiment == id)):
+            url = service.url
+            break
+        if service is None:
+            with address.sole_service() as ours:
+                if ours:
+                    with started("127.0.0.1", None, lasting=False) as own:
+                        yield own
+                    return
+        elif service.experiment not in (None, announced):
+            announced = service.experiment
+            display.say(
+                f"Waiting: another command is training experiment {announced} on this THEOTUNE_HOME. "
+                "This one starts when that one ends.\n"
+                "To train several side by side, keep `theotune serve` running."
+            )
+        time.sleep(0.2)
+    yield Trainer(Client(url))
 
 
 @contextmanager
-def started(host: str, port: int | None, lasting: bool) -> Iterator[Client]:
+def started(host: str, port: int | None, lasting: bool) -> Iterator[Trainer]:
     """The whole service. The caller holds `address.sole_service`."""
-    from dataclasses import replace
-
     from theotune_service.server import serve
     from theotune_service.settings import Settings
 
     settings = Settings.from_environment()
-    settings = replace(settings, standby=settings.standby and lasting)
-    with serve(settings, _listen(host, port)) as running, address.advertised(running.url):
-        yield Client(running.url, running.token)
+    settings = replace(settings, standby=settings.standby and lasting, whole_queue=lasting)
+    with serve(settings, _listen(host, port)) as running, ExitStack() as adverts:
+        service = LocalService(running.url, lasting, own_ray=settings.ray_address is None)
+        adverts.enter_context(address.advertised(service))
+
+        def train(id: str) -> None:
+            running.train(id)
+            adverts.enter_context(address.advertised(replace(service, experiment=id)))
+
+        yield Trainer(Client(running.url, running.token), train)
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -1,7 +1,8 @@
 """Who is calling: a bearer token, or the cookie that the login link sets."""
 
-import os
 import secrets
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from theotune_service.context import Service
 from theotune_service.errors import Forbidden, Unauthorized
 from theotune_service.storage import tokens
 from theotune_service.storage.tokens import Token
+from theotune_spaces import folders
 
 COOKIE = "theotune"
 SAFE_METHODS = ("GET", "HEAD")
@@ -30,7 +32,7 @@ def owner_secret(path: Path) -> str:
     """The owner's token, made on first use in a file that only this user can read."""
     if not path.exists():
         draft = path.with_suffix(".new")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        with folders.open_private(draft, "w") as file:
             file.write(new_secret())
         draft.replace(path)
     return path.read_text().strip()
@@ -63,7 +65,13 @@ def require_write(token: Token) -> None:
         raise Forbidden(f"The token {token.name!r} is read-only.")
 
 
+async def _recheck(request: Request, service: Service, bearer: Bearer) -> Callable[[], Token]:
+    return partial(identify, request, service, bearer)
+
+
 Caller = Annotated[Token, Depends(authorize)]
+Recheck = Annotated[Callable[[], Token], Depends(_recheck)]
+"""Raises if the token has been revoked since the request began. A caller can keep one open for long."""
 
 
 @router.get("/login", include_in_schema=False)

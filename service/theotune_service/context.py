@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from theotune_service.embedded.environments import Environments
 from theotune_service.queue.cluster import Cluster
 from theotune_service.records import Experiment
 from theotune_service.settings import Settings
@@ -20,17 +21,27 @@ class Context:
     database: Database
     files: Files
     standings: Standings
+    environments: Environments
     cluster: Cluster | None = None
     """None where the service only reads and queues, and trains nothing."""
     queue_changed: threading.Event = field(default_factory=threading.Event)
     """Wakes the dispatcher."""
+    deleted: threading.Event = field(default_factory=threading.Event)
+    """Tells the sweeper that an experiment was deleted."""
+    chosen: set[str] = field(default_factory=set)
+    """The experiments to train, where that is not the whole queue."""
     last_heard: dict[str, float] = field(default_factory=dict)
     """When each attempt's job last reported, on the monotonic clock."""
 
     @classmethod
     def open(cls, settings: Settings) -> "Context":
         database = Database(settings.database_url)
-        return cls(settings, database, Files(settings.home / "files"), Standings(database))
+        files = Files(settings.home / "files")
+        return cls(settings, database, files, Standings(database), Environments(settings.home))
+
+    def trains(self, experiment_id: str | None) -> bool:
+        """Whether this experiment, or with None the standby, is this service's to train."""
+        return self.settings.whole_queue or experiment_id in self.chosen
 
     def mlflow_link(self, experiment: Experiment, run_id: str | None = None) -> str | None:
         if experiment.mlflow_experiment_id is None:

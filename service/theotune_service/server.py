@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from theotune_service.embedded.ray_head import RayHead
-from theotune_service.settings import Settings
+from theotune_service.settings import HOME_DATABASE, Settings, sqlite_url
+from theotune_spaces import folders
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -31,6 +32,8 @@ _GARBAGE_THRESHOLD = 50_000
 class Running:
     url: str
     token: str
+    train: Callable[[str], None]
+    """Has an experiment trained by a service that does not train the whole queue."""
 
 
 @contextmanager
@@ -42,30 +45,39 @@ def serve(settings: Settings, listener: socket.socket, train: bool = True) -> It
     host, port = listener.getsockname()[:2]
     url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
     with ExitStack() as stack:
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folders.make_home(settings.home)
         head = RayHead(settings.home) if train and settings.ray_address is None else None
         if head:
             stack.callback(head.stop)
             head.ensure_running()  # before the imports below, which take a second
 
+        from theotune_service import leftovers
         from theotune_service.app import create_app
 
         service, token = _open(settings)
         stack.callback(service.database.engine.dispose)
+        stack.callback(leftovers.expire, service)
         app = create_app(service)
         if train:
             app.state.mlflow_ui = _start_mirror(stack, service)
             _start_dispatcher(stack, service, head, settings.worker_url or url)
         _start_http(stack, app, listener, wait_at_end=train)
-        yield Running(url, token)
+
+        def choose(id: str) -> None:
+            service.chosen.add(id)
+            service.queue_changed.set()
+
+        yield Running(url, token, choose)
 
 
 def _open(settings: Settings) -> tuple["Context", str]:
     from theotune_service.auth import owner_secret
     from theotune_service.context import Context
-    from theotune_service.storage import tokens
+    from theotune_service.storage import home_database, tokens
 
-    with FileLock(settings.home / "setup.lock"):
+    with FileLock(settings.home / "setup.lock", mode=0o600):
+        if settings.database_url == sqlite_url(settings.home / HOME_DATABASE):
+            home_database.prepare(settings.home / HOME_DATABASE)
         service = Context.open(settings)
         service.database.migrate()
         token = owner_secret(settings.home / "token")
@@ -99,18 +111,21 @@ def _start_dispatcher(stack: ExitStack, service: "Context", head: RayHead | None
     from theotune_service.queue.cluster import Cluster
     from theotune_service.queue.dispatcher import Dispatcher
     from theotune_service.queue.supervisor import Supervisor
+    from theotune_service.queue.sweeper import Sweeper
 
     settings = service.settings
     service.files.drop_incoming()
     service.cluster = Cluster(
         *((head.address, head.token) if head else (settings.ray_address or "", settings.ray_token))
     )
-    supervisor = Supervisor(service, service.cluster, worker_url)
+    supervisor = Supervisor(service, service.cluster, worker_url, head.environment if head else None)
     if head:
         supervisor.forget_jobs()
         stack.callback(supervisor.forget_jobs)
         _start_thread(stack, lambda stop: _keep_alive(head, supervisor.give_up, stop))
     _start_thread(stack, Dispatcher(service, service.cluster, supervisor).run, wake=service.queue_changed)
+    sweeper = Sweeper(service, service.cluster, worker_url, head.environment.python if head else "python")
+    _start_thread(stack, sweeper.run)
 
 
 def _keep_alive(head: RayHead, give_up: Callable[[str], None], stop: threading.Event) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from theotune_spaces import folders
 
+HOME_DATABASE = "theotune.db"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -18,6 +20,8 @@ class Settings:
     """This service's address as Ray's nodes see it."""
     standby: bool = False
     """Keep a job warm while nothing runs. It holds resources, so the cluster should be ours alone."""
+    whole_queue: bool = True
+    """Train whatever is queued. The service that a command starts trains that command's experiment alone."""
     mlflow_uri: str | None = None
     """An MLflow server. Without one, the service keeps MLflow's store in its home."""
     mlflow_proxied: bool = False
@@ -29,7 +33,7 @@ class Settings:
         ray_address, token_path = env.get("THEOTUNE_RAY_ADDRESS") or None, env.get("RAY_AUTH_TOKEN_PATH")
         return cls(
             home=home,
-            database_url=env.get("THEOTUNE_DATABASE_URL") or sqlite_url(home / "theotune.db"),
+            database_url=env.get("THEOTUNE_DATABASE_URL") or sqlite_url(home / HOME_DATABASE),
             ray_address=ray_address,
             ray_token=Path(token_path).read_text().strip() if token_path else env.get("RAY_AUTH_TOKEN"),
             worker_url=env.get("THEOTUNE_WORKER_URL") or None,
@@ -53,4 +57,5 @@ class Settings:
 
 
 def sqlite_url(path: Path) -> str:
-    return f"sqlite:///{path}"
+    """SQLAlchemy's URL for a file. It ends a path at `?`, and decodes `%`."""
+    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")

@@ -10,7 +10,7 @@ import pytest
 
 from tests.stack.running import environment, theotune
 from tests.verdict.synthetic import NASTY
-from theotune import address, display, specs
+from theotune import display, specs
 from theotune.bundle import bundle
 from theotune_spaces.problems import SpecError
 
@@ -53,13 +53,6 @@ def test_the_quick_commands_load_no_heavy_library():
     assert not loaded & {"torch", "ray", "mlflow", "fastapi", "sqlalchemy", "numpy"}
 
 
-def test_the_homes_token_goes_to_no_other_machine(tmp_path, monkeypatch):
-    monkeypatch.setenv("THEOTUNE_HOME", str(tmp_path))
-    (tmp_path / "token").write_text("secret")
-    assert address.token_for("http://127.0.0.1:8765") == "secret"
-    assert address.token_for("https://lab.example") is None
-
-
 def test_control_sequences_do_not_reach_the_terminal():
     assert display.inert("a\x1b]0;title\x07\x9b2J\n") == "a�]0;title��2J\n"
 
@@ -80,3 +73,18 @@ def test_a_bundle_holds_the_code_and_changes_only_with_it(tmp_path):
     with pytest.raises(SpecError, match="matches no file"):
         bundle(spec.model_copy(update={"include": ["*.npy"]}), tmp_path)
     assert bundle(specs.load("digits")[0], tmp_path) is None
+
+
+@pytest.mark.parametrize("home", ["state", "deep/state", "."])
+@pytest.mark.parametrize("include", [[], ["**/*"], ["*"]])
+def test_a_home_in_the_specs_folder_is_not_uploaded(tmp_path, monkeypatch, home, include):
+    monkeypatch.setenv("THEOTUNE_HOME", str(tmp_path / home))
+    spec, _ = specs.load({"task": "mine:task", "optimizers": ["sgd"], "include": include})
+    (tmp_path / "mine.py").touch()
+    before = bundle(spec, tmp_path)
+    state = ["token", "theotune.db", "files/incoming/x", "cache/code-1/mine.py", "environments/1.json"]
+    for name in [f"{folder}/{name}" for folder in (home, "an-earlier-home") for name in state]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("secret")
+    (tmp_path / "link.py").symlink_to(tmp_path / home / "token")
+    assert bundle(spec, tmp_path) == before

@@ -1,15 +1,17 @@
 """The dispatcher's decisions when Ray misbehaves in ways that are hard to provoke in a real one."""
 
+import venv
 from dataclasses import replace
 
 import pytest
 
 from tests.service.jobs import SPEC
+from theotune_service.embedded.environments import Environment
 from theotune_service.errors import Unavailable
 from theotune_service.queue import supervisor
 from theotune_service.queue.cluster import Node
 from theotune_service.queue.dispatcher import Dispatcher
-from theotune_service.storage import attempts
+from theotune_service.storage import attempts, experiments
 
 
 class Ray:
@@ -19,7 +21,7 @@ class Ray:
     def nodes(self):
         return [Node(address="node", cpus=self.cpus, gpus=0)]
 
-    def submit(self, id, command):
+    def submit(self, id, command, code, python):
         if not self.accepts:
             raise Unavailable("no agent")
         self.jobs[id] = None
@@ -111,3 +113,43 @@ def test_on_a_cluster_a_missing_gpu_is_waited_for_aloud(api, ray, tick):
     [experiment] = tick()
     assert (experiment["state"], ray.jobs) == ("queued", {})
     assert experiment["waiting_for"].startswith("a GPU")
+
+
+def test_a_commands_service_trains_its_own_experiment_alone(service, api, ray, tick):
+    left, killed, own = (api.post("/experiments", json=SPEC).json()["id"] for _ in range(3))
+    with service.database.transaction(write=True) as db:
+        experiments.move(db, killed, "running")
+        attempts.create(db, killed, 1, 0, 1)
+    service.settings = replace(service.settings, whole_queue=False)
+    tick()
+    assert ray.jobs == {}
+    service.chosen.add(own)
+    found = {experiment["id"]: experiment for experiment in tick()}
+    assert (found[own]["slots"], len(ray.jobs)) == (1, 1)
+    assert (found[left]["state"], found[left]["waiting_for"]) == ("queued", "`theotune serve` to run")
+    assert {job.experiment_id: job.leave for job in jobs(service)} == {killed: False, own: False}
+
+
+@pytest.mark.parametrize(
+    ("change", "served"), [({"SHLVL": "9", "TMUX_PANE": "%3"}, True), ({"W": "1"}, False)]
+)
+def test_the_standby_serves_only_an_equal_environment(service, api, ray, change, served):
+    service.settings = replace(service.settings, standby=True)
+    ours = Environment.current()
+    dispatcher = Dispatcher(service, ray, supervisor.Supervisor(service, ray, "http://service", ours))
+    dispatcher.tick()
+    [standby] = jobs(service)
+    id = api.post("/experiments", json=SPEC).json()["id"]
+    service.environments.write(id, replace(ours, variables=ours.variables | change))
+    dispatcher.tick()
+    assert [job.id == standby.id for job in jobs(service) if job.experiment_id == id] == [served]
+
+
+def test_an_interpreter_that_cannot_join_fails_its_experiment_with_the_cause(service, api, ray, tmp_path):
+    ours = Environment.current()
+    id = api.post("/experiments", json=SPEC).json()["id"]
+    venv.create(tmp_path / "bare", symlinks=True)
+    service.environments.write(id, replace(ours, python=str(tmp_path / "bare" / "bin" / "python")))
+    Dispatcher(service, ray, supervisor.Supervisor(service, ray, "http://service", ours)).tick()
+    assert "bare/bin/python, which has no theotune" in api.get(f"/experiments/{id}").json()["error"]
+    assert (ray.jobs, jobs(service)) == ({}, [])

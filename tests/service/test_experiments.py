@@ -1,12 +1,22 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, create_engine, inspect
 
 from tests.service.jobs import SPEC, Job, archive, progress
+from theotune_service import leftovers
+from theotune_service.embedded.environments import Environment
+from theotune_service.settings import sqlite_url
+from theotune_service.storage import experiments
+from theotune_service.storage.database import Database
 from theotune_service.storage.tables import metadata
-from theotune_spaces import limits
+from theotune_spaces import code_cache, limits
 
 
 def test_the_migrations_build_the_schema(service):
@@ -109,3 +119,55 @@ def test_an_archive_that_unpacks_too_large_is_refused(api, monkeypatch):
 def test_nul_in_a_query_is_no_server_error(api):
     assert api.get("/experiments/a%00b").status_code in (404, 422)
     assert api.get("/experiments", params={"group": "a\0b"}).status_code in (200, 422)
+
+
+def test_only_an_upload_that_no_experiment_names_expires(service, api, monkeypatch):
+    used, unused = (api.post("/code", content=archive({name: ""})).json()["id"] for name in ("a.py", "b.py"))
+    api.post("/experiments", json=SPEC, params={"code": used}).raise_for_status()
+    api.post("/code", content=archive({"a.py": ""})).raise_for_status()
+    leftovers.expire(service)
+    assert service.files.code(unused).exists()
+    monkeypatch.setattr(leftovers, "UNUSED_SECONDS", -1)
+    leftovers.expire(service)
+    assert [service.files.code(id).exists() for id in (used, unused)] == [True, False]
+
+
+def test_an_environment_is_kept_only_while_its_experiment_can_go_on(service, api):
+    ids = [api.post("/experiments", json=SPEC).json()["id"] for _ in range(2)]
+    for id, verb in zip(ids, ("pause", "cancel"), strict=True):
+        service.environments.write(id, Environment("python", {"KEY": "secret"}))
+        api.post(f"/experiments/{id}/{verb}")
+    leftovers.expire(service)
+    assert [bool(service.environments.read(id)) for id in ids] == [True, False]
+
+
+def test_deleting_clears_the_cache_of_code_but_for_what_a_worker_holds(service, api):
+    home = service.settings.home
+    held = code_cache.hold(home, "held")
+    for folder in (held, held.with_name("code-idle"), held.with_name("code-half.draft")):
+        folder.mkdir()
+        (folder / "mine.py").touch()
+    path = f"/experiments/{api.post('/experiments', json=SPEC).json()['id']}"
+    api.post(f"{path}/cancel")
+    api.delete(path).raise_for_status()
+    assert list(home.rglob("mine.py")) == [held / "mine.py"]
+
+
+def test_the_first_releases_rows_outlive_the_migrations(database_url, tmp_path):
+    released = shutil.copy(Path(__file__).parents[1] / "releases/0.1.0/theotune.db", tmp_path / "released.db")
+    database, old = Database(database_url), MetaData()
+    with database.transaction(write=True) as db, create_engine(sqlite_url(released)).connect() as source:
+        config = Config(attributes={"connection": db})
+        config.set_main_option("script_location", "theotune_service.storage:migrations")
+        command.upgrade(config, "0001")
+        old.reflect(source, only=list(metadata.tables.keys() & inspect(source).get_table_names()))
+        before = {table: source.execute(table.select()).mappings().all() for table in old.sorted_tables}
+        for table, rows in before.items():
+            if rows:
+                db.execute(table.insert(), rows)
+    database.migrate()
+    with database.transaction() as db:
+        assert compare_metadata(MigrationContext.configure(db), metadata) == []
+        assert {table: db.execute(table.select()).mappings().all() for table in before} == before
+        assert [experiment.state for experiment in experiments.unmirrored(db)] == ["succeeded", "paused"]
+    database.engine.dispose()

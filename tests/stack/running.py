@@ -14,7 +14,8 @@ THEOTUNE = [sys.executable, "-P", "-m", "theotune"]
 
 
 def environment(home, **more):
-    return os.environ | {"THEOTUNE_HOME": str(home), "THEOTUNE_CPUS": "2", "CUDA_VISIBLE_DEVICES": ""} | more
+    usual = {"THEOTUNE_HOME": str(home), "THEOTUNE_CPUS": "2", "CUDA_VISIBLE_DEVICES": ""}
+    return os.environ | usual | {"STRAY": "for a test to unset, and then look for"} | more
 
 
 def theotune(home, *arguments, check=True, **options):

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends
 from pydantic import BaseModel
 
 from theotune_service.api import bodies
+from theotune_service.auth import Recheck
 from theotune_service.context import Service
 from theotune_service.errors import Invalid, TooLarge
 from theotune_spaces import limits
@@ -23,13 +24,18 @@ class Code(BaseModel):
 
 
 @router.post("/code", status_code=201, openapi_extra={"requestBody": _ZIP_BODY})
-def upload(service: Service, body: Annotated[bytes, Depends(bodies.at_most(limits.CODE_BYTES))]) -> Code:
-    """Stores a zip of modules and data files. Pass its id as `code` when submitting."""
+def upload(
+    service: Service, recheck: Recheck, body: Annotated[bytes, Depends(bodies.at_most(limits.CODE_BYTES))]
+) -> Code:
+    """Stores a zip of modules and data files. Pass its id as `code` when submitting, within a day."""
+    recheck()
     _check(body)
     id = hashlib.sha256(body).hexdigest()
     with service.files.receive(len(body)) as file:
         file.write(body)
-        service.files.share(service.files.seal(file), service.files.code(id))
+        sealed = service.files.seal(file)
+        with service.database.transaction(write=True):  # code is dropped under the same lock
+            service.files.keep_upload(sealed, id)
     return Code(id=id)
 
 

@@ -1,7 +1,6 @@
 """Submitting experiments, following them, and deleting them."""
 
 import asyncio
-import shutil
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -11,10 +10,11 @@ from fastapi.responses import PlainTextResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import BaseModel
 
+from theotune_service import leftovers
 from theotune_service.api import bodies
-from theotune_service.auth import Caller
+from theotune_service.auth import Caller, Recheck
 from theotune_service.context import Service
-from theotune_service.errors import Invalid, NotFound
+from theotune_service.errors import Invalid, NotFound, Unauthorized
 from theotune_service.records import ENDED, Experiment, ExperimentState
 from theotune_service.storage import attempts, experiments, logs
 from theotune_spaces import limits
@@ -65,16 +65,22 @@ def _spec(body: Annotated[bytes, Depends(bodies.at_most(limits.SPEC_BYTES))]) ->
 def submit(
     service: Service,
     caller: Caller,
+    recheck: Recheck,
     spec: Annotated[Spec, Depends(_spec)],
     response: Response,
     code: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$", description="From `POST /code`.")] = None,
     idempotency_key: Annotated[str | None, Header(max_length=limits.TEXT_CHARACTERS)] = None,
 ) -> Experiment:
     """Queues an experiment. Sending the same `Idempotency-Key` again returns the same one."""
+    recheck()
     with service.database.transaction(write=True) as db:
         if code and not service.files.code(code).exists():
             raise Invalid("code: no code with this id has been uploaded.")
         experiment = experiments.create(db, spec, caller.name, code, idempotency_key)
+        if code:
+            service.files.note_use(code)
+        if idempotency_key:
+            service.environments.assign(idempotency_key, experiment.id)
     service.queue_changed.set()
     response.headers["Location"] = f"/api/v1/experiments/{experiment.id}"
     return experiment
@@ -109,14 +115,20 @@ Found = Annotated[Experiment, Depends(get_experiment)]
 
 
 @router.get("/experiments/{id}/events", response_class=EventSourceResponse)
-async def events(service: Service, experiment: Found) -> AsyncIterator[Experiment]:
-    """The experiment, again after every change, until it has ended."""
+async def events(service: Service, experiment: Found, recheck: Recheck) -> AsyncIterator[Experiment]:
+    """The experiment, again after every change, until it has ended or the token is revoked."""
+
+    def read(id: str) -> Experiment:
+        found = get_experiment(service, id)
+        recheck()  # afterwards, so that no change made since a revocation gets out
+        return found
+
     yield experiment
     while experiment.state not in ENDED:
         await asyncio.sleep(0.2)
         try:
-            latest = await run_in_threadpool(get_experiment, service, experiment.id)
-        except NotFound:
+            latest = await run_in_threadpool(read, experiment.id)
+        except (NotFound, Unauthorized):
             return
         if latest != experiment:
             experiment = latest
@@ -134,12 +146,11 @@ def read_logs(service: Service, experiment: Found) -> str:
 
 @router.delete("/experiments/{id}", status_code=204)
 def delete(service: Service, experiment: Found) -> None:
-    """Deletes an experiment that is neither queued nor running, with its trials, models and MLflow runs."""
+    """Deletes an experiment that is neither queued nor running, with its trials, files and MLflow runs."""
     with service.database.transaction(write=True) as db:
         experiments.remove(db, experiment.id)
         if experiment.code and not experiments.uses_code(db, experiment.code):
-            service.files.code(experiment.code).unlink(missing_ok=True)
-    service.files.drop_experiment(experiment.id)
-    shutil.rmtree(
-        service.settings.mlflow_artifacts / experiment.id, ignore_errors=True
-    )  # MLflow would keep them
+            service.files.drop_code(experiment.code)
+    leftovers.of_deleted(service, experiment.id)
+    service.deleted.set()
+    service.queue_changed.set()

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import httpx
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse, StreamingResponse
 from starlette.background import BackgroundTask
 
 from theotune_service.api import bodies
-from theotune_service.auth import SAFE_METHODS, identify, require_write
+from theotune_service.auth import SAFE_METHODS, Recheck, identify, require_write
 from theotune_service.context import Service
 from theotune_service.errors import Forbidden, Unavailable
 from theotune_service.storage.tokens import Token
@@ -45,7 +46,11 @@ def add_slash() -> Response:
 
 @router.api_route("/mlflow/{path:path}", methods=["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"])
 async def forward(
-    request: Request, service: Service, token: Annotated[Token, Depends(identify)], path: str
+    request: Request,
+    service: Service,
+    token: Annotated[Token, Depends(identify)],
+    recheck: Recheck,
+    path: str,
 ) -> Response:
     settings = service.settings
     if settings.mlflow_uri and not settings.mlflow_proxied:  # a lab's own server has its own door
@@ -59,6 +64,8 @@ async def forward(
     if not allowed or ".." in path or "%" in path:
         raise Forbidden("This MLflow is a mirror: it shows runs and takes tags and notes, and nothing else.")
     body = await bodies.at_most(2**20)(request)
+    if body:
+        await run_in_threadpool(recheck)
     headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
     upstream: httpx.AsyncClient = await request.app.state.mlflow_ui()
     address = httpx.URL(path=f"/{path}", query=request.scope["query_string"] or None)

@@ -29,7 +29,7 @@ class Child:
             self.scratch = Path(tempfile.mkdtemp(prefix="theotune-", dir="/tmp"))
             command, environment = self._launch(self.scratch)
             keeper = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py")), str(self.scratch)]
-            self.log.parent.mkdir(parents=True, exist_ok=True)
+            self.log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.log.open("ab" if self._keeper else "wb") as log:
                 self._keeper = subprocess.Popen(
                     [*keeper, *command],

@@ -1,6 +1,7 @@
 """A Ray head for this machine alone: on loopback, behind a token, and calling nobody."""
 
 import os
+import re
 import secrets
 import socket
 import sys
@@ -8,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from theotune_service.embedded.child import Child
+from theotune_service.embedded.environments import Environment
 from theotune_spaces import folders
 
 QUIET = {
@@ -16,8 +18,8 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray rebuilds the environment
 }
-# Users' code runs under Ray, and has no business with the service's credentials.
-_WITHHELD = ("THEOTUNE_", "MLFLOW_", "PG", "RAY_ADDRESS", "RAY_AUTH_")
+# Besides these, a command's `Environment` has what Ray and users' code may see.
+_SHARED = re.compile(r"RAY_(?!ADDRESS|AUTH_).*|\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|THEOTUNE_DATA_MIRROR")
 
 
 class RayHead(Child):
@@ -27,18 +29,19 @@ class RayHead(Child):
         self._dashboard_port, self._port = _free_ports(2)
         self.address = f"http://127.0.0.1:{self._dashboard_port}"
         self.token = secrets.token_hex(32)
+        self.environment = Environment.current()
 
     def _command(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
         # This file in HOME is the only thing that keeps Ray from probing cloud metadata addresses.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        (scratch / "token").write_text(self.token)
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        with folders.open_private(scratch / "token", "w") as file:
+            file.write(self.token)
+        environment = {name: value for name, value in os.environ.items() if _SHARED.fullmatch(name)}
+        environment |= self.environment.variables
         environment |= QUIET | {
             "HOME": str(scratch),
-            "THEOTUNE_USER_HOME": str(Path.home()),  # workers restore it
             "THEOTUNE_HOME": str(self._home),
             "THEOTUNE_DATA": str(folders.data()),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
             # Nobody reads Ray's own metrics and task events here, and they cost a little of every core.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
@@ -47,7 +50,6 @@ class RayHead(Child):
             "RAY_prestart_worker_first_driver": "0",  # a process for each core, which no job would use
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),  # not by value: code may print its environment
-            "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
         }
         options = {
             "node-ip-address": "127.0.0.1",
@@ -59,7 +61,7 @@ class RayHead(Child):
             "dashboard-agent-listen-port": 0,
             "min-worker-port": 0,
             "max-worker-port": 0,
-            "temp-dir": scratch,
+            "temp-dir": scratch / "ray",  # Ray opens it to everyone, so it lies within a closed folder
             "object-store-memory": 100 * 2**20,  # only small messages pass through it
         }
         if cpus := os.environ.get("THEOTUNE_CPUS"):

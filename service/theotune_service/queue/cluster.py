@@ -12,6 +12,7 @@ from theotune_service.errors import Unavailable
 
 _OUTPUT_BYTES = 1_000_000
 _OUTPUT_LINES = 50_000
+_UNDER_WAY = ("PENDING", "RUNNING")
 _CHATTER = re.compile("Running entrypoint for job|Runtime env is setting up")
 
 
@@ -19,6 +20,18 @@ class Node(BaseModel):
     address: str
     cpus: int
     gpus: int
+
+
+class Job(BaseModel):
+    submission_id: str | None
+    job_id: str | None
+    """Ray's own id, once the job has connected."""
+    entrypoint: str
+    status: str
+
+    @property
+    def over(self) -> bool:
+        return self.status not in _UNDER_WAY
 
 
 class Cluster:
@@ -36,15 +49,29 @@ class Cluster:
         )
         return [Node(address=ip, cpus=has.get("CPU", 0), gpus=has.get("GPU", 0)) for ip, has in resources]
 
-    def submit(self, id: str, command: str) -> None:
-        self._call("POST", "/api/jobs/", json={"submission_id": id, "entrypoint": command})
+    def submit(self, id: str, command: str, code: str | None = None, python: str | None = None) -> None:
+        """Starts a job. `code` reaches it by no command line; `python` starts its workers."""
+        job = {
+            "submission_id": id,
+            "entrypoint": command,
+            "metadata": {"code": code} if code else None,
+            "runtime_env": {"py_executable": python} if python else None,
+        }
+        self._call("POST", "/api/jobs/", json=job)
+
+    def jobs(self) -> list[Job]:
+        return [Job.model_validate(job) for job in self._call("GET", "/api/jobs/") or []]
+
+    def forget(self, id: str) -> None:
+        """Deletes Ray's record of a finished job, which holds the end of its output."""
+        self._call("DELETE", f"/api/jobs/{id}")
 
     def ending(self, id: str) -> str | None:
         """Why a job is over, or None while it is pending or running."""
         job = self._call("GET", f"/api/jobs/{id}")
         if job is None:
             return "Ray no longer knows the job."
-        if job["status"] in ("PENDING", "RUNNING"):
+        if job["status"] in _UNDER_WAY:
             return None
         return (job["message"] or job["status"]).split(", last available logs")[0]
 

@@ -10,7 +10,7 @@ from theotune_service.context import Context
 from theotune_service.errors import Unavailable
 from theotune_service.queue.admission import Claim, allot, shortage
 from theotune_service.queue.cluster import Cluster, Node
-from theotune_service.queue.supervisor import Supervisor
+from theotune_service.queue.supervisor import NO_SERVICE, Supervisor
 from theotune_service.records import Experiment
 from theotune_service.storage import attempts, experiments
 from theotune_service.storage.attempts import Attempt
@@ -25,6 +25,8 @@ logger = logging.getLogger("theotune")
 
 
 class Dispatcher:
+    """Decides which experiments run, and on how many slots."""
+
     def __init__(self, service: Context, cluster: Cluster, supervisor: Supervisor) -> None:
         self._service = service
         self._cluster = cluster
@@ -52,7 +54,7 @@ class Dispatcher:
         if not nodes:
             self._service.last_heard.clear()
             with self._service.database.transaction(write=True) as db:
-                for experiment in experiments.active(db):
+                for experiment in self._to_train(db):
                     _show(db, experiment, 0, reason)
             return False
         self._supervisor.retire_jobs()
@@ -64,9 +66,10 @@ class Dispatcher:
 
     def _admit(self, db: Connection, nodes: list[Node]) -> list[tuple[Attempt, str]]:
         """Shares out the slots, and returns the jobs to submit with their codes."""
-        jobs = {attempt.experiment_id: attempt for attempt in attempts.every(db)}
+        ours = [attempt for attempt in attempts.every(db) if self._service.trains(attempt.experiment_id)]
+        jobs = {attempt.experiment_id: attempt for attempt in ours}
         standby = jobs.pop(None, None)
-        active = experiments.active(db)
+        active = self._to_train(db)
         claims = {e.id: _claim(e, jobs.get(e.id), nodes) for e in active}
         slots = allot(list(claims.values()), nodes)
         new_jobs = []
@@ -87,7 +90,7 @@ class Dispatcher:
             else:
                 experiment = experiments.move(db, experiment.id, "running")
                 _show(db, experiment, granted, _UNPLACED if job and job.unplaced else None)
-                if job is None and standby and _serves(standby, claim):
+                if job is None and standby and self._serves(standby, claim):
                     job, standby = standby, None
                 if job is None:
                     new_jobs.append(attempts.create(db, experiment.id, claim.cpus, claim.gpus, granted))
@@ -99,6 +102,20 @@ class Dispatcher:
         elif not standby and not jobs and not any(slots.values()):
             new_jobs += self._stand_by(db, nodes)
         return new_jobs
+
+    def _to_train(self, db: Connection) -> list[Experiment]:
+        """The active experiments that this service trains. The others are told what they wait for."""
+        ours = []
+        for experiment in experiments.active(db):
+            if self._service.trains(experiment.id):
+                ours.append(experiment)
+            elif experiment.state == "queued" and self._service.chosen:
+                _show(db, experiment, 0, NO_SERVICE)
+        return ours
+
+    def _serves(self, standby: Attempt, claim: Claim) -> bool:
+        fits = (standby.cpus, standby.gpus) == (claim.cpus, claim.gpus)
+        return fits and not standby.leave and not self._supervisor.own_environment(claim.id)
 
     def _stand_by(self, db: Connection, nodes: list[Node]) -> list[tuple[Attempt, str]]:
         """A job for the next experiment, started early so that its workers have loaded torch by then."""
@@ -131,10 +148,6 @@ def _claim(experiment: Experiment, job: Attempt | None, nodes: list[Node]) -> Cl
 
 def _automatic_gpus(nodes: list[Node]) -> float:
     return float(any(node.gpus for node in nodes))
-
-
-def _serves(standby: Attempt, claim: Claim) -> bool:
-    return not standby.leave and (standby.cpus, standby.gpus) == (claim.cpus, claim.gpus)
 
 
 def _show(db: Connection, experiment: Experiment, slots: int, waiting_for: str | None) -> None:

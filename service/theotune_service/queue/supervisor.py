@@ -4,6 +4,7 @@ import shlex
 import time
 
 from theotune_service.context import Context
+from theotune_service.embedded.environments import Environment
 from theotune_service.errors import Unavailable
 from theotune_service.queue.cluster import Cluster
 from theotune_service.records import ENDED
@@ -16,26 +17,43 @@ SILENCE_SECONDS = 180
 LEAVE_SECONDS = 120
 """How long a paused job may take to finish its epoch and save."""
 RETRY_SECONDS = 5
+NO_SERVICE = "`theotune serve` to run"
 
 
 class Supervisor:
-    def __init__(self, service: Context, cluster: Cluster, worker_url: str) -> None:
+    def __init__(
+        self, service: Context, cluster: Cluster, worker_url: str, environment: Environment | None = None
+    ) -> None:
+        """`environment` is what Ray runs in, if Ray is our own."""
         self._service = service
         self._cluster = cluster
         self._worker_url = worker_url
+        self._environment = environment
         self._leaving_since: dict[str, float] = {}
         self._delays: dict[str | None, tuple[float, str]] = {}
 
     def submit(self, attempt: Attempt, code: str) -> None:
-        # Ray runs this through a shell, so it holds nothing that a user wrote.
-        job = ["python", "-P", "-m", "theotune_workers.search.job"]
-        command = shlex.join([*job, self._worker_url, code, str(attempt.cpus), str(attempt.gpus)])
+        python, workers_python = self._environment.python if self._environment else "python", None
+        if (id := attempt.experiment_id) and self._environment and (own := self.own_environment(id)):
+            if misfit := own.misfit(self._environment):
+                self._fail(attempt, id, misfit)
+                return
+            python = own.python
+            workers_python = self._service.environments.launcher(id, own, self._environment)
+        # Ray runs this through a shell, so it holds nothing from a spec.
+        job = [python, "-P", "-m", "theotune_workers.search.entry"]
+        command = shlex.join([*job, self._worker_url, str(attempt.cpus), str(attempt.gpus)])
         try:
-            self._cluster.submit(attempt.id, f"exec {command}")
+            self._cluster.submit(attempt.id, f"exec {command}", code, workers_python)
         except Unavailable as error:  # no fault of the experiment's; should the job start after all, it exits
             self._delay(attempt, RETRY_SECONDS, f"Ray to accept its job ({error})")
             with self._service.database.transaction(write=True) as db:
                 attempts.remove(db, attempt.id)
+
+    def own_environment(self, experiment_id: str) -> Environment | None:
+        """The environment that this experiment brought along, unless Ray's is as good."""
+        stored = self._service.environments.read(experiment_id)
+        return stored if stored and self._environment and stored.differences(self._environment) else None
 
     def delay(self, experiment_id: str | None) -> str | None:
         """Why this experiment, or the standby, should not get a new job just yet."""
@@ -48,7 +66,7 @@ class Supervisor:
     def retire_jobs(self) -> None:
         """Ends each attempt whose job is over, lost or no longer needed."""
         with self._service.database.transaction() as db:
-            current = attempts.every(db)
+            current = [job for job in attempts.every(db) if self._service.trains(job.experiment_id)]
         for attempt in current:
             ending = self._cluster.ending(attempt.id) or self._overdue(attempt)
             with self._service.database.transaction() as db:
@@ -66,12 +84,18 @@ class Supervisor:
                     experiments.settle(db, attempt.experiment_id)
             for experiment in experiments.active(db):
                 experiments.move(db, experiment.id, "queued")
-                experiments.change(db, experiment.id, waiting_for="`theotune serve` to run")
+                experiments.change(db, experiment.id, waiting_for=NO_SERVICE)
 
     def give_up(self, reason: str) -> None:
         with self._service.database.transaction(write=True) as db:
             for experiment in experiments.active(db):
-                experiments.move(db, experiment.id, "failed", reason)
+                if self._service.trains(experiment.id):
+                    experiments.move(db, experiment.id, "failed", reason)
+
+    def _fail(self, attempt: Attempt, id: str, reason: str) -> None:
+        with self._service.database.transaction(write=True) as db:
+            if attempts.remove(db, attempt.id) and experiments.get(db, id).state == "running":
+                experiments.move(db, id, "failed", reason)
 
     def _overdue(self, attempt: Attempt) -> str | None:
         clock = time.monotonic()

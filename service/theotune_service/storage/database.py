@@ -13,6 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_BUSY_SECONDS = 60
 _WRITERS_LOCK = 0x7E07  # any number: it names PostgreSQL's advisory lock
 
 
@@ -25,7 +26,9 @@ class Database:
         self._writer = threading.Lock()  # waiting here is prompt; SQLite would poll
         options = {"pool_size": 20, "json_deserializer": from_json}
         if self._sqlite:
-            self.engine = create_engine(address, connect_args={"timeout": 60}, max_overflow=-1, **options)
+            self.engine = create_engine(
+                address, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1, **options
+            )
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             self.engine = create_engine(
@@ -41,6 +44,14 @@ class Database:
             elif write:
                 db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
             yield db
+
+    def erase_deleted(self) -> None:
+        """Empties SQLite's journal, which still holds the rows that were deleted."""
+        if self._sqlite:
+            with self._writer, self.engine.connect() as db:
+                db.exec_driver_sql("PRAGMA busy_timeout=2000")  # a long read must not hold up every writer
+                db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+                db.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
     def migrate(self) -> None:
         with self.transaction(write=True) as db:
@@ -65,6 +76,7 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
     connection.isolation_level = None  # `transaction` issues BEGIN itself
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA secure_delete=ON")  # or a deleted log would stay in the file
 
 
 def fetch(db: Connection, query: Executable) -> list[dict[str, Any]]:

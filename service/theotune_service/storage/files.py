@@ -4,8 +4,9 @@ import errno
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +22,7 @@ class Files:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._incoming = root / "incoming"
+        self._unused = root / "unused"  # an empty file for each upload that no experiment has named yet
         self._incoming.mkdir(parents=True, exist_ok=True)
 
     def code(self, id: str) -> Path:
@@ -59,6 +61,28 @@ class Files:
         link.hardlink_to(source)
         link.replace(path)
         link.unlink(missing_ok=True)  # left in place when both names already were one file
+
+    def keep_upload(self, source: Path, id: str) -> None:
+        """Stores uploaded code. Until `note_use`, it counts as unused."""
+        if not self.code(id).exists() or (self._unused / id).exists():
+            self._unused.mkdir(exist_ok=True)
+            (self._unused / id).touch()
+        self.share(source, self.code(id))
+
+    def note_use(self, code: str) -> None:
+        (self._unused / code).unlink(missing_ok=True)
+
+    def unused_code(self, older_than_seconds: float) -> list[str]:
+        found = []
+        for mark in self._unused.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - mark.stat().st_mtime > older_than_seconds:
+                    found.append(mark.name)
+        return found
+
+    def drop_code(self, id: str) -> None:
+        self.code(id).unlink(missing_ok=True)
+        (self._unused / id).unlink(missing_ok=True)
 
     def drop_checkpoints(self, experiment_id: str) -> None:
         shutil.rmtree(self._root / "checkpoints" / experiment_id, ignore_errors=True)

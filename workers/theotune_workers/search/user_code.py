@@ -13,13 +13,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from theotune_spaces import folders
+from theotune_spaces import code_cache, folders
 from theotune_workers.search.link import Refused
 
 
-def unpack(id: str, download: Callable[[], bytes]) -> None:
-    folder = _once(f"code-{id}", lambda draft: zipfile.ZipFile(io.BytesIO(download())).extractall(draft))
+def unpack(id: str, download: Callable[[], bytes]) -> Path:
+    """Puts the uploaded code first on `sys.path`, and returns its folder."""
+    folder = code_cache.hold(folders.home(), id)
+    _once(folder, lambda draft: zipfile.ZipFile(io.BytesIO(download())).extractall(draft))
     sys.path.insert(0, str(folder))
+    return folder
 
 
 def install_requirements(requirements: list[str]) -> None:
@@ -38,15 +41,15 @@ def install_requirements(requirements: list[str]) -> None:
             raise Refused(f"The spec's requirements cannot be installed:\n{result.stderr[-3000:]}")
 
     key = hashlib.sha256(repr((sys.executable, installed, requirements)).encode()).hexdigest()
-    prefix = str(_once(f"packages-{key}", install))
+    prefix = str(_once(folders.home() / "cache" / f"packages-{key}", install))
     paths = sysconfig.get_paths(vars={"base": prefix, "platbase": prefix})
     sys.path.extend({paths["purelib"], paths["platlib"]})
 
 
-def _once(name: str, fill: Callable[[Path], None]) -> Path:
+def _once(folder: Path, fill: Callable[[Path], None]) -> Path:
     """A cached folder, filled by the first worker that needs it and visible only when whole."""
-    folder = folders.home() / "cache" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
+    folders.close_to_others(folder.parent)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             draft = folder.with_suffix(".draft")
