@@ -191,11 +191,11 @@ class Client:
         return self._send("POST", f"{_of(id)}/resume").json()
 
     def hand_over_environment(self, experiment: Json) -> None:
-        """Has this home's service go on with an unfinished experiment in this process's environment."""
+        """Has this home's service go on with the owner's unfinished experiment in this environment."""
         from theotune_spaces.spec import Spec
 
-        unfinished = experiment["state"] not in ("succeeded", "cancelled")
-        if unfinished and handover.possible(self.token) and Spec(**experiment["spec"]).needs_code:
+        concerned = experiment["owner"] == "owner" and experiment["state"] not in ("succeeded", "cancelled")
+        if concerned and handover.possible(self.token) and Spec(**experiment["spec"]).needs_code:
             handover.replace(experiment["id"])
 
     def cancel(self, id: str) -> Json:

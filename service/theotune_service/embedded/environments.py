@@ -21,10 +21,10 @@ _THE_SERVICES = re.compile(
     r"(THEOTUNE|MLFLOW|RAY)_.*|HOME|\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
     r"|PG(PASSWORD|PASSFILE|USER|HOST|HOSTADDR|PORT|DATABASE|SERVICE|SERVICEFILE|SSL[A-Z]+)"
 )
-# What tells one terminal from another, and means nothing to training.
-_THE_TERMINALS = re.compile(
+# What tells one terminal from another, or is set by importing scikit-learn. It means nothing to training.
+_INCIDENTAL = re.compile(
     r"_|SHLVL|(OLD)?PWD|COLUMNS|LINES|DISPLAY|STY|WINDOW(ID)?|TERM|COLORTERM|GPG_TTY"
-    r"|(TERM|SSH|TMUX|XDG_SESSION|GNOME_TERMINAL|KONSOLE|KITTY|VSCODE)(_.*)?"
+    r"|(TERM|SSH|TMUX|XDG_SESSION|GNOME_TERMINAL|KONSOLE|KITTY|VSCODE)(_.*)?|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK"
 )
 _VERSIONS = (
     "import platform; from importlib.metadata import version; "
@@ -54,7 +54,7 @@ class Environment:
     def differences(self, other: "Environment") -> list[str]:
         """The names of what differs, leaving out what only tells terminals apart."""
         unequal = {name for name, _ in self.variables.items() ^ other.variables.items()}
-        names = sorted(name for name in unequal if not _THE_TERMINALS.fullmatch(name))
+        names = sorted(name for name in unequal if not _INCIDENTAL.fullmatch(name))
         return names if _same_interpreter(self.python, other.python) else ["the interpreter", *names]
 
     def misfit(self, service: "Environment") -> str | None:
