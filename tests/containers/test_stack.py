@@ -2,6 +2,8 @@
 
 import ipaddress
 import json
+import re
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 
 from tests.containers.compose import SEALED, project, run, until
 from tests.containers.searches import assert_mlflow_equals_database, finish, results, submit, trials
+from theotune_service.storage.tokens import digest
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(1800)]
 
@@ -76,6 +79,37 @@ class TestOneMachine:
             assert not any(secret in json.dumps(node) for secret in secrets)
             for store in stores:
                 assert not node["NetworkSettings"]["Networks"].keys() & store["NetworkSettings"]["Networks"]
+
+    def test_a_deleted_experiment_leaves_no_code_output_or_model_in_any_container(
+        self, first, search, tmp_path
+    ):
+        word = secrets.token_hex(8)
+        (tmp_path / "mine.py").write_text(f"from torch.optim import SGD\nprint('{word}')\n")
+        optimizers = {"mine": {"use": "mine:SGD", "lr": 0.1}}
+        spec = {"task": {"name": "digits", "epochs": 1}, "optimizers": optimizers, "confirm": 2}
+        id = first.client.submit(spec, code=tmp_path)["id"]
+        finish(first, id)
+        [model, _] = (trial["id"] for trial in first.client.trials(id, phase="confirm"))
+        look = f"grep -rlsF {word} /state /tmp; find /state /artifacts -name '*{model}*'"
+
+        def holders():
+            containers = first.containers("service", "mlflow", "head", "worker")
+            found = [c for c in containers if run("docker", "exec", c["Id"], "sh", "-c", look).stdout]
+            return {container["Config"]["Labels"]["com.docker.compose.service"] for container in found}
+
+        assert holders() == {"service", "mlflow", "head", "worker"}
+        first.client.delete(id)
+        until(lambda: not holders(), "every container to be cleared", seconds=90)
+
+    def test_no_secret_is_on_a_command_line_that_the_hosts_users_can_read(self, first, search):
+        query = "SELECT code_hash FROM attempts"
+        [hash] = until(
+            lambda: first.execute("postgres", "psql", "-U", "theotune", "-tAc", query).split(), "a job"
+        )
+        lines = until(lambda: "search.entry" in (top := first.compose("top")) and top, "the standby")
+        assert hash not in map(digest, re.findall(r"\w+", lines))
+        assert first.execute("head", "cat", "/secrets/ray/token") not in lines
+        assert first.execute("service", "stat", "--format=%a", "/state") == "700"
 
     def test_restore_leaves_a_used_stack_alone(self, first, search):
         refused = run("deploy/restore", search.backup, env=first.env, check=False)
