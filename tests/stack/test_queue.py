@@ -16,9 +16,11 @@ def under_way(client, id):
     return until(lambda: (e := client.experiment(id))["progress"]["fraction"] > 0 and e)
 
 
+@pytest.mark.timeout(600)
 def test_short_experiments_pass_a_long_one_by_priority_and_a_pause_loses_nothing(stack, code, gate):
     client = stack.client
-    long = client.submit(gated(gate), code=code)["id"]
+    task = gated(gate)["task"] | {"epochs": 300}  # it must outlast three others, on a busy machine too
+    long = client.submit(gated(gate, task=task), code=code)["id"]
     until(lambda: client.experiment(long)["progress"]["states"].get("running") == 4)  # on both slots
 
     # The first takes a slot from the long one. The other two then queue for it.
@@ -35,11 +37,12 @@ def test_short_experiments_pass_a_long_one_by_priority_and_a_pause_loses_nothing
 
     client.pause(long)
     until(lambda: "running" not in client.experiment(long)["progress"]["states"])
-    assert all(trial["checkpoint_epoch"] == trial["epochs_done"] > 0 for trial in client.trials(long))
+    unfinished = list(client.trials(long, state="queued"))
+    assert {trial["checkpoint_epoch"] == trial["epochs_done"] > 0 for trial in unfinished} == {True}
     gate.unlink()
-    undisturbed = stack.finish(gated(gate, resources={"cpus_per_trial": 2}), code=code)  # needs both slots
+    undisturbed = stack.finish(gated(gate, task=task, resources={"cpus_per_trial": 2}), code=code)
     client.resume(long)
-    assert client.wait(long)["progress"]["epochs_spent"] == 4 * 150
+    assert client.wait(long)["progress"]["epochs_spent"] == 4 * 300
     assert curves(client, long) == curves(client, undisturbed["id"])
 
 

@@ -38,7 +38,7 @@ class FileMirror:
         self._failures: Counter[str] = Counter()
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.wait(0.1):
+        while not stop.wait(0.2):
             self._attempt("files", partial(self._catch_up, stop))
 
     def _catch_up(self, stop: threading.Event) -> None:
