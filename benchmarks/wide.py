@@ -171,7 +171,7 @@ def commands(size):
     with filled(size) as (environment, names):
         with untrained(names["home"]) as (_, running):
             for command in COMMANDS:
-                run(command, "served", THEOTUNE_URL=running.url)
+                run(command, "served", THEOTUNE_URL=running.url, THEOTUNE_TOKEN=running.token)
         for command in COMMANDS:
             if not command.startswith("resume"):  # with no service it trains, as `run` does
                 run(command, "alone")

@@ -27,7 +27,9 @@ RUN --mount=target=/mnt/source \
     && install /mnt/source/deploy/ray-node /mnt/source/deploy/make-secrets /usr/local/bin/
 
 # Without the last four, Ray and MLflow call home. Ray sends one report even when they are disabled.
-ENV THEOTUNE_HOME=/state \
+# Without the first, each worker would order a set of words its own way.
+ENV PYTHONHASHSEED=0 \
+    THEOTUNE_HOME=/state \
     THEOTUNE_DATA=/data \
     RAY_AUTH_MODE=token \
     RAY_ENABLE_UV_RUN_RUNTIME_ENV=0 \

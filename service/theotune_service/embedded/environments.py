@@ -44,6 +44,7 @@ class Environment:
         if search_path := variables.get("PYTHONPATH"):
             entries = [str(Path(entry).absolute()) for entry in search_path.split(os.pathsep)]
             variables["PYTHONPATH"] = os.pathsep.join(entries)
+        variables.setdefault("PYTHONHASHSEED", "0")  # or each worker would order a set of words its own way
         variables |= {
             "THEOTUNE_USER_HOME": str(Path.home()),  # Ray runs with a HOME of its own; workers restore this
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
