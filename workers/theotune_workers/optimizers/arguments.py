@@ -42,7 +42,11 @@ def takes_closure(optimizer: Optimizer) -> bool:
 
 @cache
 def _has_closure(step: Callable[..., Any]) -> bool:
-    return "closure" in inspect.signature(step).parameters
+    """False too for torch's own optional ones, which only call it and so gain nothing from it."""
+    closure = inspect.signature(step).parameters.get("closure")
+    if closure is None:
+        return False
+    return closure.default is closure.empty or not step.__module__.startswith("torch.optim.")
 
 
 def check_kinds(use: str, kind: type, arguments: Mapping[str, Any]) -> None:

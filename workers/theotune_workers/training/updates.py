@@ -180,13 +180,11 @@ class OwnUpdate(Update):
             switch()
             self._give_weights()
 
-    @torch.no_grad()
     def _take_weights(self) -> None:
-        torch._foreach_copy_(self._parameters, self._weights.homes)
+        torch._foreach_copy_([parameter.data for parameter in self._parameters], self._weights.homes)
 
-    @torch.no_grad()
     def _give_weights(self) -> None:
-        torch._foreach_copy_(self._weights.homes, self._parameters)
+        torch._foreach_copy_(self._weights.homes, [parameter.data for parameter in self._parameters])
 
     def _take_gradients(self) -> None:
         weights = self._weights
