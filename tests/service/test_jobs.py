@@ -156,3 +156,52 @@ def test_a_trial_that_ends_after_an_upgrade_is_reused_by_neither_version(service
     job.report(progress(trial, [0.5, 0.6, 0.7]), ending="succeeded")
     for software in ("code-1", "code-2"):
         assert Job(service, api, facts={"software": software}).declare()[0]["state"] == "queued"
+
+
+def test_a_pruned_trial_is_reopened_with_its_probes_and_no_other_is(service, api):
+    job, other = Job(service, api), Job(service, api)
+    pruned, completed = job.declare()
+    theirs = other.declare()[0]
+    job.report(progress(pruned, [0.5], "pruned", probes={1: 0.6}), progress(completed, [0.1, 0.2, 0.3]))
+    other.report(progress(theirs, [0.5], "pruned"))
+    for _ in range(2):
+        job.call("POST", "/reopen", json=[pruned["id"], completed["id"], theirs["id"]]).raise_for_status()
+    assert job.declare()[0] == pruned | {"probes": {"1": 0.6}}
+    assert api.get(f"/trials/{pruned['id']}/metrics").json()["items"] == []
+    assert job.experiment()["progress"]["states"] == {"completed": 1, "queued": 1}
+    assert other.trials()[0]["state"] == "pruned"
+
+
+def test_resuming_a_success_retries_its_failed_trials_and_every_board_follows(service, api):
+    job = Job(service, api, SPEC | {"confirm": 0, "group": "mine"})
+    failed, completed = job.declare()
+    job.report(progress(failed, [0.1], "failed", error="crashed"), progress(completed, [0.1, 0.2, 0.3]))
+    job.report(ending="succeeded")
+    path = f"/experiments/{job.id}"
+
+    def winners():
+        boards = [f"{path}/leaderboard", f"/leaderboards/{job.experiment()['comparison']}"]
+        return [api.get(board).json()["rows"][0]["params"]["lr"] for board in boards]
+
+    assert winners() == [0.01, 0.01]
+    assert "Retry failed trials" in api.get(f"http://testserver{path}").text
+    resumed = api.post(f"{path}/resume").json()
+    assert (resumed["state"], resumed["progress"]["states"]) == ("queued", {"completed": 1, "queued": 1})
+    assert job.report(ending="succeeded").json()["leave"]  # the old job repeats itself, and is sent away
+    assert job.experiment()["state"] == "queued"
+
+    with service.database.transaction(write=True) as db:
+        attempts.remove(db, job.attempt.id)
+    job.start()
+    assert job.declare()[0] == failed
+    job.report(progress(failed, [0.7, 0.8, 0.9]), ending="succeeded")
+    assert winners() == [0.1, 0.1]
+    assert api.post(f"{path}/resume").status_code == 409
+
+
+def test_trials_beyond_the_plan_raise_it(service, api):
+    job = Job(service, api, SPEC | {"confirm": 0})
+    job.report(*(progress(trial, [0.1, 0.2, 0.3]) for trial in job.declare()))
+    job.declare([0.1], phase="confirm")
+    found = job.experiment()["progress"]
+    assert (found["finished"], found["planned"], found["fraction"]) == (2, 3, pytest.approx(2 / 3))

@@ -13,13 +13,13 @@ from fastapi.responses import FileResponse
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
-from theotune_service import intake
+from theotune_service import identity, intake
 from theotune_service.api import bodies
 from theotune_service.auth import Bearer
 from theotune_service.context import Context, Service
 from theotune_service.errors import NotFound, Unauthorized
 from theotune_service.records import ENDED, Experiment, Trial
-from theotune_service.storage import attempts, experiments, trials
+from theotune_service.storage import attempts, experiments, logs, trials
 from theotune_service.storage.attempts import Attempt
 from theotune_spaces.messages import (
     FINISHED,
@@ -34,6 +34,7 @@ from theotune_spaces.messages import (
 
 router = APIRouter(prefix="/job", include_in_schema=False)
 _WANTED = TypeAdapter(list[TrialIdentity])
+_IDS = TypeAdapter(list[str])
 _FILE_BYTES = 2**40
 
 
@@ -119,6 +120,29 @@ def declare(job: Calling, body: Message) -> list[Trial]:
         return intake.declare(db, job.service.files, experiment, _WANTED.validate_json(body))
 
 
+@router.get("/trials", response_model=list[TrialIdentity])
+def declared(job: Calling) -> list[Trial]:
+    with job.transaction() as (db, experiment):
+        return trials.of_experiment(db, experiment.id)
+
+
+@router.post("/reopen")
+def reopen(job: Calling, body: Message) -> None:
+    """Queues pruned trials again, because the search needs them after all."""
+    with job.transaction(write=True) as (db, experiment):
+        found = trials.by_id(db, _IDS.validate_json(body)).values()
+        pruned = [
+            trial.id for trial in found if (trial.experiment_id, trial.state) == (experiment.id, "pruned")
+        ]
+        if not pruned:
+            return
+        with experiments.counting(db, experiment, pruned):
+            trials.reopen(db, pruned)
+        if experiment.facts and experiment.facts.software == identity.MIXED_SOFTWARE:
+            trials.bar_from_reuse(db, experiment.id)
+        logs.note(db, experiment.id, f"Pruned trials that go on after all: {', '.join(pruned)}.")
+
+
 @router.post("/report")
 def report(job: Calling, body: Message) -> Orders:
     service, news = job.service, Report.model_validate_json(body)
@@ -128,6 +152,8 @@ def report(job: Calling, body: Message) -> Orders:
         with job.transaction(write=True) as (db, experiment):
             finished = intake.record_updates(db, experiment, news.updates)
             attempts.change(db, job.attempt.id, wanted_slots=news.wanted_slots, unplaced=news.unplaced)
+            if job.attempt.leave and experiment.state == "queued":
+                news.ending = None  # it was resumed meanwhile, perhaps with more to do: the next job ends it
             if news.ending:
                 experiments.move(db, experiment.id, news.ending, news.error)
         for trial in finished:

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter
 
-from theotune_service.api.experiments import Found
 from theotune_service.context import Context, Service
 from theotune_service.records import Experiment, ExperimentState
 from theotune_service.storage import experiments
@@ -17,9 +16,12 @@ def pause(service: Service, id: str) -> Experiment:
 
 
 @router.post("/experiments/{id}/resume")
-def resume(service: Service, experiment: Found) -> Experiment:
-    """Queues a paused or failed experiment again. It goes on where it stopped."""
-    return experiment if experiment.state == "running" else _move(service, experiment.id, "queued")
+def resume(service: Service, id: str) -> Experiment:
+    """Goes on where a paused or failed experiment stopped. Retries failed trials, even if it succeeded."""
+    with service.database.transaction(write=True) as db:
+        experiment = experiments.resume(db, id)
+    service.queue_changed.set()
+    return experiment
 
 
 @router.post("/experiments/{id}/cancel")

@@ -10,14 +10,15 @@ from sqlalchemy import Connection, RowMapping, delete, func, insert, select, upd
 from theotune_service.errors import Conflict, NotFound, QueueFull
 from theotune_service.records import ENDED, Experiment, ExperimentState, Progress
 from theotune_service.storage import backlog, logs, progress
-from theotune_service.storage.tables import experiments, now, trials
+from theotune_service.storage.tables import attempts, experiments, now, trials
+from theotune_service.storage.trials import in_state, reopen
 from theotune_spaces import limits
 from theotune_spaces.messages import FINISHED
 from theotune_spaces.plan import plan
 from theotune_spaces.spec import Spec
 
 _REACHED_FROM: dict[ExperimentState, tuple[ExperimentState, ...]] = {
-    "queued": ("running", "paused", "failed"),
+    "queued": ("running", "paused", "failed", "succeeded"),
     "running": ("queued",),
     "paused": ("queued", "running"),
     "succeeded": ("queued", "running", "paused"),  # the last pack may end as a pause arrives
@@ -137,6 +138,24 @@ def move(db: Connection, id: str, state: ExperimentState, error: str | None = No
         settle(db, id)
     else:
         recount(db, id)  # a paused job's trials go on until they have saved
+    return get(db, id)
+
+
+def resume(db: Connection, id: str) -> Experiment:
+    """Queues an experiment that is at rest, and its failed trials with it. Asking twice changes nothing."""
+    experiment = get(db, id)
+    if experiment.state in ("queued", "running"):
+        return experiment
+    failed = in_state(db, id, "failed")
+    if experiment.state == "succeeded" and not failed:
+        raise Conflict(f"Experiment {id} has succeeded, and has no failed trial to try again.")
+    move(db, id, "queued")
+    if failed:
+        reopen(db, failed)
+        logs.note(db, id, f"Failed trials to try again: {len(failed):,}.")
+        recount(db, id)
+    if failed or experiment.state in ENDED:  # a job that is still there believes otherwise
+        db.execute(update(attempts).where(attempts.c.experiment_id == id).values(leave=True))
     return get(db, id)
 
 

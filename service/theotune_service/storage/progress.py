@@ -39,7 +39,8 @@ def as_stored(experiment: Experiment) -> Tally:
 
 
 def summed(experiment: Experiment, tally: Tally) -> Progress:
-    planned = experiment.progress.planned
+    # Settings that replace others in confirmation come on top of the plan.
+    planned = max(experiment.progress.planned, sum(tally[state] for state in get_args(TrialState)))
     fraction = tally["done"] / (planned * experiment.spec.task.epochs)
     return Progress(
         planned=planned,

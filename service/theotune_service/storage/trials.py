@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from theotune_service.errors import NotFound
 from theotune_service.records import Trial
 from theotune_service.storage.database import fetch, in_batches, upsert
 from theotune_service.storage.tables import epochs, trials
-from theotune_spaces.messages import FINISHED, Epoch, Phase, TrialState, TrialUpdate
+from theotune_spaces.messages import FINISHED, Epoch, Outcome, Phase, TrialState, TrialUpdate
 
 _SELECT = select(*(trials.c[name] for name in Trial.model_fields))
 _ALL_SET = {
@@ -116,6 +116,22 @@ def apply(db: Connection, experiment_id: str, updates: list[TrialUpdate]) -> lis
     )
     upsert(db, epochs, [{"trial_id": news.id, **vars(epoch)} for news in accepted for epoch in news.epochs])
     return accepted
+
+
+def in_state(db: Connection, experiment_id: str, state: TrialState) -> list[str]:
+    query = select(trials.c.id).where(trials.c.experiment_id == experiment_id, trials.c.state == state)
+    return list(db.scalars(query))
+
+
+def reopen(db: Connection, ids: list[str]) -> None:
+    """Queues finished trials to train from the start. They keep their probes, by which others were judged."""
+    afresh = Outcome().model_dump(exclude={"probes"})
+    afresh |= {"checkpoint_epoch": 0, "has_model": False, "reused_from": None}
+    for batch in in_batches(ids):
+        db.execute(delete(epochs).where(epochs.c.trial_id.in_(batch)))
+        db.execute(
+            update(trials).where(trials.c.id.in_(batch)).values(changes=trials.c.changes + 1, **afresh)
+        )
 
 
 def bar_from_reuse(db: Connection, experiment_id: str) -> None:

@@ -20,8 +20,8 @@ from theotune_service.verdict.leaderboard import Leaderboard, entrants_of, leade
 from theotune_service.verdict.searches import Tried, tried_settings
 from theotune_spaces import limits
 
-Versions = tuple[tuple[str, int, str], ...]
-"""Experiments' ids, numbers and states. The number is 0 until one succeeds, after which nothing changes."""
+Versions = tuple[tuple[str, int, str, int], ...]
+"""Experiments' ids, numbers, states and revisions. Both numbers are 0 unless it has succeeded."""
 
 _TRAJECTORIES = 8  # settings drawn for each optimizer on the toy problem
 
@@ -102,14 +102,14 @@ class Standings:
     def _versions(self, condition: Any) -> dict[str, Versions]:
         """For each comparison, the experiments that succeeded, oldest first, or else one to describe it."""
         column = tables.experiments.c
-        query = select(column.comparison, column.id, column.number, column.state).where(condition)
+        query = select(column.comparison, column.id, column.number, column.state, column.revision)
         sets = defaultdict(list)
         with self._database.transaction() as db:
-            for row in db.execute(query.order_by(column.number)):
+            for row in db.execute(query.where(condition).order_by(column.number)):
                 sets[row.comparison].append(row)
         return {
-            key: tuple((r.id, r.number, r.state) for r in rows if r.state == "succeeded")
-            or ((rows[0].id, 0, rows[0].state),)
+            key: tuple((r.id, r.number, r.state, r.revision) for r in rows if r.state == "succeeded")
+            or ((rows[0].id, 0, rows[0].state, 0),)
             for key, rows in sets.items()
         }
 
