@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-import optuna
 import torch
 from pydantic import BaseModel
 
@@ -24,7 +23,7 @@ from theotune_spaces.ranking import badness, rank_settings
 from theotune_spaces.resolve import resolve
 from theotune_spaces.rungs import PROBE_EPOCHS, rungs
 from theotune_spaces.spec import Search, Spec
-from theotune_workers.search.pruning import make_pruner, survivors
+from theotune_workers.search.pruning import Pruner
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.pack import Pack
@@ -101,20 +100,17 @@ def recorded(
 
 
 def replay(spec: Spec, trials: list[Recorded], direction: Direction, probes: bool) -> Replay:
-    study = optuna.create_study(direction=direction, pruner=make_pruner(spec, len(trials)))
-    live = {study.ask(): trial for trial in trials}
-    for asked, trial in live.items():
-        asked.set_user_attr("params", trial.params)
+    pruner = Pruner(spec, trials[0].optimizer, direction, rungs(spec, len(trials)))
+    live = {trial.setting: trial for trial in trials}
     epochs = 0.0
-    for rung in rungs(spec, len(trials)):
-        scores = {
-            asked: trial.probes[rung] if probes else trial.curve[rung - 1]
-            for asked, trial in live.items()
-            if rung in trial.probes  # the others have diverged
-        }
-        kept = {asked: live.pop(asked) for asked in survivors(study, rung, scores)}
+    for rung in pruner.rungs:
+        probed = [trial for trial in live.values() if rung in trial.probes]  # the others have diverged
+        for trial in probed:
+            score = trial.probes[rung] if probes else trial.curve[rung - 1]
+            pruner.enter(rung, trial.setting, trial.params, score)
+        kept = {number: live.pop(number) for number in pruner.survivors(rung)}
         epochs += sum(min(rung, trial.epochs_done) for trial in live.values())
-        epochs += probes * PROBE_EPOCHS * len(scores)
+        epochs += probes * PROBE_EPOCHS * len(probed)
         live = kept
     epochs += sum(trial.epochs_done for trial in live.values())
     return Replay(rank_settings(live.values(), direction)[0][0], epochs)
@@ -157,7 +153,6 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--cache", type=Path, default=folders.home() / "benchmarks" / "pruning")
     options = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
 
     task = {"name": options.task} | ({"epochs": options.epochs} if options.epochs else {})
     spec = resolve({"name": "pruning", "task": task, "optimizers": dict.fromkeys(options.optimizers)})

@@ -37,7 +37,7 @@ class Plan(BaseModel):
     epochs: int
     """Of all trials together, if each trains to the end."""
     max_epochs: int
-    """The most that it can cost: `epochs`, and a probe of every setting at every rung."""
+    """`epochs`, and a probe of every setting at every rung. Only replacing fallen settings costs more."""
     optimizers: dict[str, OptimizerPlan]
 
 
@@ -111,7 +111,7 @@ def plan(spec: Spec) -> Plan:
 
 
 def trial_counts(spec: Spec, label: str) -> tuple[int, int]:
-    """The most search trials and the most confirmation trials of one optimizer."""
+    """One optimizer's search trials if none is pruned, and its confirmation trials if none is replaced."""
     settings = budget(spec, label)
     return settings * spec.search.seeds, min(settings, spec.confirm.top) * spec.confirm.seeds
 

@@ -8,48 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.service.jobs import FACTS
-from theotune_spaces.messages import FINISHED, TaskFacts, TrialRecord
-from theotune_spaces.resolve import resolve
+from tests.search.formula import RATES, Killed, search
+from theotune_spaces.messages import TrialRecord
 from theotune_workers.search.packing import form_packs
-from theotune_workers.search.procedure import Procedure
-
-RATES = [10 ** (-n / 3) for n in range(15)]
-
-
-def score(params):
-    """Best at lr = 0.01. A rate of 1 or more diverges."""
-    return None if params["lr"] >= 1 else 1 - abs(math.log10(params["lr"]) + 2) / 10
-
-
-class Killed(Exception):
-    pass
-
-
-def search(optimizers, stored=None, lives=math.inf, epochs=3, **sections):
-    """Runs the procedure against `stored`, and returns the trials. It is killed after `lives` of them."""
-    spec = resolve({"task": {"name": "digits", "epochs": epochs}, "optimizers": optimizers, **sections})
-    stored = {} if stored is None else stored
-
-    def declare(wanted):
-        ids = [f"{t.optimizer} {t.setting} {t.seed} {t.phase}" for t in wanted]
-        return [
-            stored.setdefault(id, TrialRecord(id=id, **vars(t))) for id, t in zip(ids, wanted, strict=True)
-        ]
-
-    for stage in Procedure(spec, TaskFacts(**FACTS | {"cheap": False}), declare, lambda _: None).stages():
-        for trial in stage.unfinished(stage.trials):
-            if (lives := lives - 1) < 0:
-                raise Killed
-            trial.epochs_done, trial.validation = stage.until, score(trial.params)
-            if trial.validation is None:
-                trial.state = "diverged"
-            elif stage.until < epochs:
-                trial.probes[stage.until] = trial.validation
-            else:
-                trial.state = "completed"
-    assert all(trial.state in FINISHED for trial in stored.values())
-    return list(stored.values())
 
 
 def settings(trials, phase="search"):
@@ -84,6 +45,14 @@ def test_tpe_learns_from_its_earlier_waves():
     trials = search(space, search={"trials": 60, "pruner": "none"}, confirm=0)
     near = [abs(math.log10(trial.params["lr"]) + 2) < 1.5 for trial in trials]
     assert sum(near[40:]) > sum(near[:20])
+
+
+@pytest.mark.parametrize("pruner", ["auto", "asha", "hyperband"])
+def test_tpe_learns_from_a_study_that_prunes(pruner):
+    space = {"adam": {"lr": {"min": 1e-12, "max": 0.9, "log": True}}}
+    trials = search(space, epochs=200, search={"trials": 45, "pruner": pruner}, confirm=0)
+    distances = sorted(abs(math.log10(trial.params["lr"]) + 2) for trial in trials[-15:])
+    assert distances[7] < 2  # uniform draws have a median distance of 4
 
 
 def test_gp_learns_though_most_settings_are_pruned():

@@ -1,13 +1,16 @@
 import math
+import random
+from collections import Counter
 
 import optuna
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from theotune_spaces.plan import grid
 from theotune_spaces.resolve import resolve
 from theotune_spaces.rungs import PROBE_EPOCHS, rungs
-from theotune_workers.search.pruning import make_pruner, survivors
+from theotune_workers.search.pruning import Pruner
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -26,25 +29,23 @@ def spec_for(pruner="auto", epochs=200, top=2):
     )
 
 
-def ask(study, rates):
-    trials = [study.ask() for _ in rates]
-    for trial, rate in zip(trials, rates, strict=True):
-        trial.set_user_attr("params", {"lr": rate})
-    return trials
-
-
-def rate(trial):
-    return trial.user_attrs["params"]["lr"]
+def passing(spec, settings, score, direction="maximize"):
+    """The settings that pass each rung, best first, when each scores the same at all of them."""
+    pruner = Pruner(spec, "sgd", direction, rungs(spec, len(settings)))
+    live, passed = range(len(settings)), []
+    for rung in pruner.rungs:
+        for number in live:
+            pruner.enter(rung, number, settings[number], score(settings[number]))
+        survivors = pruner.survivors(rung)
+        live = [number for group in pruner.ranking(rung) for number in group if number in survivors]
+        passed.append([settings[number] for number in live])
+    return passed
 
 
 def search(spec, scores, direction="maximize"):
-    """The settings that pass each rung, when each scores the same at all of them."""
-    study = optuna.create_study(direction=direction, pruner=make_pruner(spec, len(scores)))
-    live, passed = ask(study, list(scores)), []
-    for rung in rungs(spec, len(scores)):
-        live = survivors(study, rung, {trial: scores[rate(trial)] for trial in live})
-        passed.append([rate(trial) for trial in live])
-    return passed
+    """As `passing`, for the score of each rate."""
+    passed = passing(spec, [{"lr": rate} for rate in scores], lambda one: scores[one["lr"]], direction)
+    return [[one["lr"] for one in live] for live in passed]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_asha_passes_the_best_third_at_each_rung_best_first(direction, order):
 def test_shuffling_a_grid_prunes_the_same_settings(pruner, values, data):
     spec, scores = spec_for(pruner), dict(enumerate(values))
     shuffled = dict(data.draw(st.permutations(list(scores.items()))))
-    assert search(spec, shuffled) == search(spec, scores)
+    assert list(map(set, search(spec, shuffled))) == list(map(set, search(spec, scores)))
 
 
 @pytest.mark.parametrize("pruner", PRUNERS)
@@ -87,21 +88,88 @@ def test_auto_narrows_a_default_space_to_five_and_then_four():
     assert search(spec_for(), {n: n / 15 for n in range(15)}) == [[14, 13, 12, 11, 10], [14, 13, 12, 11]]
 
 
-def test_equal_scores_do_not_all_pass():
-    assert len(search(spec_for("asha"), dict.fromkeys(range(15), 0.1))[0]) == 5
+@quick
+@given(st.integers(6, 30).flatmap(lambda n: st.permutations(range(n))))
+def test_without_ties_asha_is_optunas_successive_halving(values):
+    field = [optuna.create_trial(value=value, system_attrs={"completed_rung_0": value}) for value in values]
+    expected = set()
+    for number, value in enumerate(values):
+        alone = optuna.create_study(direction="maximize", pruner=optuna.pruners.SuccessiveHalvingPruner(1, 3))
+        alone.add_trials(field)
+        (asked := alone.ask()).report(value, 1)
+        if not asked.should_prune():
+            expected.add(number)
+    assert set(search(spec_for("asha", top=1), dict(enumerate(values)))[0]) == expected
+
+
+def test_hyperbands_brackets_have_optunas_shares():
+    spec = spec_for("hyperband", epochs=9, top=1)
+    assert rungs(spec, 3000) == [1, 3]
+    oracle = optuna.create_study(study_name="a", pruner=optuna.pruners.HyperbandPruner(1, 9, 3))
+    pruned = 0
+    for value in range(300):  # each is the worst so far, and is pruned unless its bracket skips the rung
+        (asked := oracle.ask()).report(value, 1)
+        pruned += asked.should_prune()
+    weak = [rate for rate in search(spec, {n: n + 1 for n in range(3000)})[0] if rate < 1500]
+    assert len(weak) / 1500 == pytest.approx(1 - pruned / 300, abs=0.06)
+
+
+@pytest.mark.parametrize("pruner", PRUNERS)
+@quick
+@given(st.lists(st.integers(0, 12), min_size=8, max_size=40))
+def test_settings_with_equal_scores_share_their_fate(pruner, values):
+    for passed in search(spec_for(pruner), dict(enumerate(values))):
+        scores = {values[number] for number in passed}
+        assert set(passed) == {number for number, value in enumerate(values) if value in scores}
+        assert max(values) in scores
+
+
+def test_scores_that_differ_by_rounding_are_tied():
+    assert len(search(spec_for("asha"), {n: 0.5 + n * 1e-7 for n in range(15)})[-1]) == 15
+
+
+def test_a_group_of_twins_takes_one_place():
+    settings = list(grid({"lr": list(range(12)), "nesterov_from_epoch": list(range(100, 112))}))
+    first = passing(spec_for("asha", top=1), settings, lambda one: min(one["lr"], 9))[0]
+    assert {one["lr"] for one in first} == {7, 8, 9, 10, 11}  # the best three of ten scores
+
+
+@pytest.mark.parametrize("pruner", PRUNERS)
+@pytest.mark.parametrize(
+    "late",
+    [
+        {"schedule": "step", "decay_at": [0.3, 0.5, 0.9], "decay_factor": [0.1, 0.5]},
+        {"schedule": "plateau", "patience": [2, 5, 10], "decay_factor": [0.1, 0.5]},
+        {"schedule": ["constant", "step"], "averaging": ["none", "patience", "nonmonotone"]},
+    ],
+)
+def test_settings_that_differ_only_later_are_not_judged_by_a_devices_noise(pruner, late):
+    noise = random.Random(0)
+    settings = list(grid({"lr": list(range(40))} | late))
+    last = passing(spec_for(pruner), settings, lambda one: one["lr"] + noise.random() / 2)[-1]
+    kept = Counter(one["lr"] for one in last)
+    assert set(kept.values()) == {6}
+    assert kept[39] and (pruner == "hyperband" or len(kept) <= 4)
+
+
+def test_a_drop_that_has_happened_is_judged():
+    settings = list(
+        grid({"schedule": "step", "decay_at": 0.01, "decay_factor": [n / 20 for n in range(1, 16)]})
+    )
+    assert len(passing(spec_for(), settings, lambda one: one["decay_factor"])[0]) == 5
 
 
 def test_a_wave_competes_with_the_waves_before_it():
-    spec = spec_for("asha", top=1)
-    study = optuna.create_study(direction="maximize", pruner=make_pruner(spec, 18))
-    rung = rungs(spec, 18)[0]
+    pruner = Pruner(spec_for("asha", top=1), "sgd", "maximize", [20])
 
     def wave(scores):
-        return [rate(one) for one in survivors(study, rung, {one: rate(one) for one in ask(study, scores)})]
+        for score in scores:
+            pruner.enter(20, score, {"lr": score}, score)
+        return pruner.survivors(20) & set(scores)
 
-    assert wave([10, 11, 12, 13, 14, 15]) == [15, 14]
-    assert wave([1, 2, 3, 4, 5, 6]) == []
-    assert wave([7, 8, 9, 12.5, 20, 21]) == [21, 20, 12.5]  # the best 6 of 18 end at 12.5
+    assert wave([20, 22, 24, 26, 28, 30]) == {28, 30}
+    assert wave([1, 2, 3, 4, 5, 6]) == set()
+    assert wave([7, 8, 9, 25, 40, 41]) == {25, 40, 41}  # the best 6 of 18 end at 25
 
 
 def test_hyperband_spares_some_weak_settings_at_the_first_rung():
@@ -109,24 +177,6 @@ def test_hyperband_spares_some_weak_settings_at_the_first_rung():
     first = search(spec_for("hyperband"), scores)[0]
     assert min(first) < 20
     assert len(first) < 60
-
-
-@pytest.mark.parametrize("pruner", PRUNERS)
-def test_tpe_learns_from_a_study_that_prunes(pruner):
-    spec = spec_for(pruner)
-    sampler = optuna.samplers.TPESampler(seed=0)
-    study = optuna.create_study(direction="minimize", sampler=sampler, pruner=make_pruner(spec, 45))
-    for _ in range(9):
-        scores = {
-            trial: abs(trial.suggest_float("x", -10, 10) - 3) for trial in (study.ask() for _ in range(5))
-        }
-        live = list(scores)
-        for rung in rungs(spec, 45):
-            live = survivors(study, rung, {trial: scores[trial] for trial in live})
-        for trial, score in scores.items():
-            study.tell(trial, *([score] if trial in live else [None, optuna.trial.TrialState.PRUNED]))
-    distances = sorted(abs(trial.params["x"] - 3) for trial in study.trials[-15:])
-    assert distances[7] < 2.5  # uniform draws have a median distance of 5
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from theotune_spaces.messages import (
 _MAX_FAILURES = 20
 _ASSIGNMENT = TypeAdapter[Assignment | None](Assignment | None)
 _WANTED = TypeAdapter(list[TrialIdentity])
+_IDS = TypeAdapter(list[str])
 _RECORDS = TypeAdapter(list[TrialRecord])
 
 
@@ -81,6 +82,14 @@ class Link:
     @_patiently
     def declare(self, wanted: list[TrialIdentity]) -> list[TrialRecord]:
         return _RECORDS.validate_json(self._call("POST", "/trials", _WANTED.dump_json(wanted)).content)
+
+    @_patiently
+    def declared(self) -> list[TrialIdentity]:
+        return _WANTED.validate_json(self._call("GET", "/trials").content)
+
+    @_patiently
+    def reopen(self, ids: list[str]) -> None:
+        self._call("POST", "/reopen", _IDS.dump_json(ids))
 
     @_patiently
     def checkpoint(self, trial: TrialRecord) -> bytes | None:

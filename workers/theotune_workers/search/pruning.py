@@ -1,133 +1,90 @@
-"""Which settings go on after a rung: Optuna's pruners, fitted to trials that arrive together."""
+"""Which of an optimizer's settings go on after a rung: successive halving that never splits a tie."""
 
-import copy
 import json
 import math
 import zlib
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from itertools import accumulate
 
-import optuna
-from optuna.pruners import BasePruner, HyperbandPruner, NopPruner, SuccessiveHalvingPruner
-from optuna.trial import FrozenTrial
+from theotune_spaces.messages import Direction
+from theotune_spaces.optimizers import split_setting
+from theotune_spaces.ranking import badness
+from theotune_spaces.rungs import REDUCTION, fewest_survivors
+from theotune_spaces.spec import Params, Spec
 
-from theotune_spaces.rungs import REDUCTION, fewest_survivors, rungs
-from theotune_spaces.spec import Spec
-
-
-def make_pruner(spec: Spec, settings: int) -> BasePruner:
-    """The pruner for the study of one optimizer that tries `settings` settings."""
-    epochs = rungs(spec, settings)
-    if not epochs:
-        return NopPruner()
-    rule: BasePruner = SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION)
-    if spec.search.pruner == "hyperband":
-        # The extra step keeps Optuna's floating-point logarithm from losing a bracket.
-        rule = _HyperbandBySetting(1, REDUCTION ** len(epochs) + 1, REDUCTION)
-    return _AtRungs(rule, epochs, fewest_survivors(spec))
+_ROUNDING = 1e-5
+"""Scores this close, relative to their size, are tied: another pack or device could swap them."""
 
 
-def survivors(
-    study: optuna.Study, rung: int, scores: Mapping[optuna.Trial, float | None]
-) -> list[optuna.Trial]:
-    """Report the probe scores at epoch `rung`, and return the trials that go on, best first.
+class Pruner:
+    """Judges one optimizer's settings, by their numbers. Each wave competes with those before it."""
 
-    The order of `scores` does not matter. Scores from earlier calls for this rung compete too. A trial
-    without a finite score never goes on.
-    """
-    scored = {trial: score for trial, score in scores.items() if score is not None and math.isfinite(score)}
-    for trial, score in scored.items():
-        trial.report(score, rung)
-    reported = {trial.number: trial for trial in study.get_trials(deepcopy=False)}
-    field = {trial: copy.deepcopy(reported[trial.number]) for trial in scored}
-    best_first = sorted(field, key=lambda trial: _sign(study) * _score(field[trial], rung))
+    def __init__(self, spec: Spec, label: str, direction: Direction, rungs: list[int]) -> None:
+        self.rungs = rungs
+        self._spec, self._use, self._direction = spec, spec.optimizers[label].use, direction
+        self._brackets: dict[int, int] = {}
+        self._twins: dict[int, dict[Hashable, list[int]]] = {rung: defaultdict(list) for rung in rungs}
+        self._scores: dict[int, dict[int, float]] = {rung: {} for rung in rungs}
 
-    # Optuna compares a trial only with those that it was asked about before, so in one round of
-    # questions the order would decide. The first round enters the field; the second, on the same
-    # snapshots, judges each trial against all of it.
-    alone, leagues = _showing(study, []), defaultdict(list)
-    for trial in best_first:
-        study.pruner.prune(alone, field[trial])
-        leagues[_league(study, field[trial])].append(trial)
-    # Each question reads the whole field, so only those are asked that find where a league's passes end.
-    passed = set()
-    for league in leagues.values():
-        passed.update(league[: bisect_left(league, True, key=lambda t: study.pruner.prune(study, field[t]))])
-    return [trial for trial in best_first if trial in passed]
+    def enter(self, rung: int, number: int, params: Params, score: float | None) -> None:
+        """Add a setting's probe to the field of a rung."""
+        hyperband = self._spec.search.pruner == "hyperband"
+        self._brackets[number] = _bracket(params, len(self.rungs)) if hyperband else 0
+        self._twins[rung][self._in_effect(params, rung)].append(number)
+        finite = score is not None and math.isfinite(score)
+        self._scores[rung][number] = badness(score if finite else None, self._direction)
 
+    def ranking(self, rung: int) -> list[list[int]]:
+        """The field in groups that the probes cannot tell apart, best first, without the unscored."""
+        scores = self._scores[rung]
+        scored = [(min(scores[number] for number in twins), twins) for twins in self._twins[rung].values()]
+        groups: list[list[int]] = []
+        previous = math.inf
+        for score, twins in sorted(pair for pair in scored if pair[0] < math.inf):
+            if not math.isclose(score, previous, rel_tol=_ROUNDING):
+                groups.append([])
+            groups[-1] += twins
+            previous = score
+        return groups
 
-def _showing(study: optuna.Study, trials: list[FrozenTrial]) -> optuna.Study:
-    """The same study, in which a pruner finds these rivals alone."""
-    view = copy.copy(study)
-    view.get_trials = lambda *_, **__: trials  # type: ignore[method-assign]
-    return view
+    def survivors(self, rung: int) -> set[int]:
+        """The settings that go on. Where one of a group does, all do."""
+        groups = self.ranking(rung)
+        places: dict[int, list[int]] = defaultdict(list)
+        for place, group in enumerate(groups):
+            for number in group:
+                places[self._brackets[number]].append(place)
+        passing = set(range(min(len(groups), fewest_survivors(self._spec))))
+        for bracket, field in places.items():
+            spared = bracket > self.rungs.index(rung)
+            # Counted by groups too, so that a few large ones cannot take all the places.
+            passing.update(field if spared else _best_third(field) + _best_third(sorted(set(field))))
+        return {number for place in passing for number in groups[place]}
 
+    def _in_effect(self, params: Params, rung: int) -> Hashable:
+        """What of a setting has surely acted on its training by a rung. Settings equal in this are twins.
 
-def _league(study: optuna.Study, trial: FrozenTrial) -> Hashable:
-    """Equal for trials that face the same rivals: those of one bracket that were judged at the same rungs."""
-    rule = getattr(study.pruner, "rule", None)
-    bracket = rule._get_bracket_id(study, trial) if isinstance(rule, _HyperbandBySetting) else 0
-    return bracket, frozenset(trial.intermediate_values)
-
-
-class _AtRungs(BasePruner):
-    """Applies a rule at our rungs, and overrules it for the best few."""
-
-    def __init__(self, rule: BasePruner, epochs: list[int], fewest: int) -> None:
-        self.rule = rule
-        self._steps = {epoch: REDUCTION**index for index, epoch in enumerate(epochs)}
-        self._fewest = fewest
-
-    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
-        rung = trial.last_step
-        if rung is None or rung not in self._steps:
-            return False
-        score = _score(trial, rung)
-        # Optuna's rungs are exact powers; ours are rounded to whole epochs.
-        as_power = copy.copy(trial)
-        as_power.intermediate_values = {self._steps[rung]: score}
-        if not self.rule.prune(study, as_power):
-            return False
-        sign = _sign(study)
-        ahead = 0
-        for rival in study.get_trials(deepcopy=False):
-            ahead += rung in rival.intermediate_values and sign * _score(rival, rung) < sign * score
-            if ahead >= self._fewest:
-                return True
-        return False
+        Nobody can say beforehand when `plateau` or `averaging` will start, so they never count.
+        """
+        own, options = split_setting(self._use, params, self._spec.task)
+        late = {"schedule", "decay_at", "decay_factor", "averaging", "patience"}
+        drop = max(1, round(options.decay_at * self._spec.task.epochs))
+        rates: Hashable = None
+        if options.schedule == "step" and drop < rung:
+            rates = drop, options.decay_factor
+        elif options.schedule == "cosine" and rung > 1:
+            rates = "cosine"
+        return json.dumps(own | options.model_dump(exclude=late), sort_keys=True), rates
 
 
-class _HyperbandBySetting(HyperbandPruner):
-    """Optuna draws a bracket from the study's name and the trial's number, which a shuffle changes."""
-
-    def _get_bracket_id(self, study: optuna.Study, trial: FrozenTrial) -> int:
-        draw = _checksum(trial) % self._total_trial_allocation_budget
-        for bracket, share in enumerate(self._trial_allocation_budgets):
-            draw -= share
-            if draw < 0:
-                return bracket
-        raise AssertionError("the brackets' shares add up to the total")
-
-    def _create_bracket_study(self, study: optuna.Study, bracket_id: int) -> optuna.Study:
-        trials = study.get_trials(deepcopy=False)
-        return _showing(
-            study, [trial for trial in trials if self._get_bracket_id(study, trial) == bracket_id]
-        )
+def _best_third(places: list[int]) -> list[int]:
+    return places[: max(1, (len(places) + 1) // REDUCTION)]
 
 
-def _sign(study: optuna.Study) -> int:
-    """The factor that makes lower scores better."""
-    return -1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
-
-
-def _score(trial: FrozenTrial, rung: int) -> float:
-    """The probe's score, moved in its last digits by the setting, because Optuna lets all ties pass."""
-    score = trial.intermediate_values[rung]
-    # The last digit of zero is a denormal, which a process that has trained flushes away.
-    return score + math.ulp(score or 1e-100) * (_checksum(trial) % 2**20)
-
-
-def _checksum(trial: FrozenTrial) -> int:
-    setting = trial.user_attrs.get("params", trial.params)
-    return zlib.crc32(json.dumps(setting, sort_keys=True).encode())
+def _bracket(params: Mapping[str, object], rungs: int) -> int:
+    """How many rungs a setting skips under Hyperband. Drawn from the setting, so no grid's order matters."""
+    shares = [math.ceil((rungs + 1) * REDUCTION**left / (left + 1)) for left in range(rungs, -1, -1)]
+    draw = zlib.crc32(json.dumps(params, sort_keys=True).encode()) % sum(shares)
+    return bisect_left(list(accumulate(shares)), draw + 1)

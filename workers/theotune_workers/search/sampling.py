@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,6 @@ from optuna.trial import TrialState
 from theotune_spaces.messages import Direction
 from theotune_spaces.plan import budget, grid, sampler_for, space_size
 from theotune_spaces.spec import Domain, Params, Range, Spec, Value
-from theotune_workers.search.pruning import make_pruner
 
 _REPEATS = 10
 """Repeated suggestions after which the next untried setting is taken instead."""
@@ -35,8 +34,10 @@ class Setting:
 class Study:
     """Seeded, so that a job that starts again and replays the stored results is asked the same settings."""
 
-    def __init__(self, spec: Spec, label: str, direction: Direction) -> None:
+    def __init__(self, spec: Spec, label: str, direction: Direction, stored: Mapping[int, Params]) -> None:
+        """`stored` holds the settings that earlier jobs were given, by their numbers."""
         self.budget = budget(spec, label)
+        self._stored = stored
         self._label = label
         self._space = spec.optimizers[label].space
         self._sampler = sampler_for(spec, label)
@@ -55,7 +56,6 @@ class Study:
             study_name=label,
             direction=direction,
             sampler=_sampler(self._sampler, spec.seed, self._wave),
-            pruner=make_pruner(spec, self.budget),
         )
 
     def ask_wave(self) -> list[Setting]:
@@ -81,8 +81,13 @@ class Study:
 
     def _ask(self) -> Setting:
         asked, params = self._suggest()
+        if (stored := self._stored.get(self._asked, params)) != params:
+            # A retried trial has changed what the sampler knows. The setting that was run is what counts.
+            self.optuna.tell(asked, state=TrialState.FAIL)
+            asked, params = self._impose(stored), stored
+            if self._sampler != "grid":
+                self._untried = grid(self._space)
         self._tried.add(_key(params))
-        asked.set_user_attr("params", params)
         self._asked += 1
         return Setting(self._label, self._asked - 1, params, asked)
 
@@ -98,10 +103,13 @@ class Study:
             self.optuna.tell(asked, state=TrialState.FAIL)
             repeats += 1
         params = next(params for params in self._untried if _key(params) not in self._tried)
+        return self._impose(params), params
+
+    def _impose(self, params: Params) -> optuna.Trial:
         self.optuna.enqueue_trial(
             {name: _choice(self._space[name], params[name]) for name in self._distributions}
         )
-        return self.optuna.ask(self._distributions), params
+        return self.optuna.ask(self._distributions)
 
 
 def _sampler(name: str, seed: int, wave: int) -> BaseSampler:

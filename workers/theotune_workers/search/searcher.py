@@ -49,10 +49,19 @@ class PackSearcher(Searcher):
         workers = min(self._reporter.orders.slots, plan(assignment.spec).trials)
         yield [Errand(kind="survey") for _ in range(workers)]  # one each, so that all load side by side
         assert self._facts is not None
-        procedure = Procedure(assignment.spec, self._facts, self._link.declare, self._reporter.add)
+        link = self._link
+        procedure = Procedure(
+            assignment.spec, self._facts, link.declare, self._reporter.add, self._reopen, link.declared()
+        )
         for self._stage in procedure.stages():
             yield self._packs(self._stage.trials, self._reporter.orders.slots)
         self._end("failed" if procedure.error else "succeeded", procedure.error)
+
+    def _reopen(self, trials: list[TrialRecord]) -> None:
+        self._reporter.flush()  # or the news that they were pruned could arrive afterwards
+        self._link.reopen([trial.id for trial in trials])
+        for trial, stored in zip(trials, self._link.declare(list(trials)), strict=True):
+            vars(trial).update(vars(stored))
 
     def _packs(self, trials: list[TrialRecord], slots: int) -> list[Errand]:
         packs = form_packs(self._stage.unfinished(trials), self._pack_size, slots)
