@@ -111,6 +111,9 @@ class Resources(Section):
     cpus_per_trial: Count = Field(1, ge=1, le=1024)
     max_concurrent: Annotated[Count, Field(ge=1, le=10_000)] | None = None
     checkpoint_seconds: Number = Field(60.0, ge=1, le=86_400)
+    hang_seconds: Literal["auto"] | Annotated[Number, Field(ge=1, le=10**7)] = Field(
+        "auto", description="How long a step may take before its trial counts as hung."
+    )
 
 
 class Spec(Section):

@@ -2,6 +2,7 @@
 
 import httpx
 import pytest
+import torch
 from ray.tune.search import Searcher
 
 from tests.service.conftest import api, service  # noqa: F401 (fixtures)
@@ -9,6 +10,7 @@ from theotune_service.storage import attempts, experiments
 from theotune_workers.search import bench, link, reporter
 from theotune_workers.search.errands import Errand
 from theotune_workers.search.searcher import PackSearcher
+from theotune_workers.search.triage import WITNESSES
 
 RATES = [0.3, 0.1, 0.03, 0.01]
 SPEC = {
@@ -125,3 +127,65 @@ def test_an_experiment_in_which_every_trial_fails_has_failed(search, tmp_path, m
     experiment, _, _ = search(SPEC | {"optimizers": {"late": {"use": "late:Late", "lr": RATES}}})
     assert (experiment["state"], experiment["progress"]["states"]) == ("failed", {"failed": 4})
     assert "ZeroDivisionError" in experiment["error"]
+
+
+UNRULY = """
+import torch
+from theotune import Task
+
+class Rows(torch.utils.data.Dataset):
+    reads = 0
+    def __len__(self):
+        return 64
+    def __getitem__(self, row):
+        Rows.reads += 1
+        if Rows.reads > 1000:
+            raise OSError("the disk is gone")
+        return torch.rand(4), row % 2
+
+task = Task(model=lambda: torch.nn.Linear(4, 2), train=Rows())
+"""
+
+
+def test_a_dataset_that_raises_for_every_trial_soon_fails_the_experiment(search, tmp_path, monkeypatch):
+    (tmp_path / "unruly.py").write_text(UNRULY)
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = {"task": {"name": "unruly:task", "epochs": 50}, "optimizers": ["sgd", "adam", "rmsprop"]}
+    experiment, _, _ = search(spec)
+    assert experiment["state"] == "failed"
+    assert experiment["progress"]["states"] == {"failed": WITNESSES, "cancelled": 45 - WITNESSES}
+    assert "OSError: the disk is gone" in experiment["error"]
+
+
+def test_an_impossible_allocation_ends_its_trial_alone(search, monkeypatch):
+    class Greedy(bench.Pack):
+        def __init__(self, spec, workload, device, trials, checkpoints):
+            if any(trial.setting == 5 for trial in trials):
+                torch.empty(2**60, dtype=torch.uint8)
+            super().__init__(spec, workload, device, trials, checkpoints)
+
+    expected = search()[1]
+    monkeypatch.setattr(bench, "Pack", Greedy)
+    experiment, curves, _ = search(slots=2)
+    assert (experiment["state"], experiment["progress"]["states"]) == (
+        "succeeded",
+        {"completed": 7, "failed": 1},
+    )
+    assert curves == [*expected[:5], [], *expected[6:]]
+
+
+def test_a_promoted_trial_has_the_curve_that_it_has_without_pruning(search, monkeypatch):
+    spec = SPEC | {"task": SPEC["task"] | {"epochs": 10}, "confirm": {"top": 1, "seeds": 0}}
+    expected, survivors = search(spec)[1], set()
+
+    class Doomed(bench.Pack):
+        def __init__(self, spec, workload, device, trials, checkpoints):
+            survivors.update(trial.id for trial in trials if trial.checkpoint_epoch == 3)
+            if survivors & {trial.id for trial in trials}:
+                raise RuntimeError("too late")
+            super().__init__(spec, workload, device, trials, checkpoints)
+
+    monkeypatch.setattr(bench, "Pack", Doomed)
+    experiment, curves, _ = search(spec | {"search": {"pruner": "asha"}})
+    assert experiment["progress"]["states"] == {"completed": 1, "failed": 1, "pruned": 6}
+    assert sum(curve == whole for curve, whole in zip(curves, expected, strict=True)) == 1

@@ -1,10 +1,14 @@
 """A user's module, which the tests upload."""
 
+import ctypes
 import os
+import signal
+import sys
 import time
 import weakref
 from pathlib import Path
 
+import psutil
 import torch
 from torch import nn
 
@@ -47,7 +51,7 @@ class Gated(torch.optim.SGD):
 
 
 class Fatal(torch.optim.SGD):
-    """Kills its worker now and then, once for each file in the folder `lives`."""
+    """Has its worker killed once for each file in the folder `lives`, and with the last its job too."""
 
     def __init__(self, params, lr, lives):
         super().__init__(params, lr, momentum=0.9)
@@ -57,7 +61,63 @@ class Fatal(torch.optim.SGD):
         self.steps += 1
         if self.steps == 20 and (life := next(self.lives.iterdir(), None)):
             life.unlink()
-            os._exit(1)
+            if not any(self.lives.iterdir()):
+                _own_job().kill()
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().step()
+
+
+def _own_job():
+    """The job under the Ray node that this worker belongs to."""
+    family = psutil.Process().parent().children(recursive=True)
+    living = [process for process in family if process.status() != psutil.STATUS_ZOMBIE]
+    [job] = [process for process in living if "theotune_workers.search.job" in process.cmdline()]
+    return job
+
+
+def segfault():
+    ctypes.string_at(0)
+
+
+def exit_at_once():
+    os._exit(7)
+
+
+def exit_politely():
+    sys.exit(9)
+
+
+def be_killed():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def sleep_for_ever():
+    time.sleep(10**6)
+
+
+def keep_the_gil():
+    ctypes.PyDLL(None).sleep(10**6)
+
+
+def fill_memory():
+    held = []
+    for _ in range(70):  # 7 GB at most
+        held.append(b"x" * 10**8)
+        time.sleep(0.02)
+    time.sleep(10)
+
+
+class Unruly(torch.optim.SGD):
+    """Calls the function named `deed` at its tenth step, for as long as the file `gate` exists."""
+
+    def __init__(self, params, lr, deed, gate):
+        super().__init__(params, lr)
+        self.deed, self.gate, self.steps = globals().get(deed), Path(gate), 0
+
+    def step(self):
+        self.steps += 1
+        if self.steps == 10 and self.deed and self.gate.exists():
+            self.deed()
         super().step()
 
 

@@ -2,7 +2,6 @@
 
 import sys
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -12,9 +11,11 @@ import torch
 
 from theotune_spaces.messages import TaskFacts, TrialIdentity
 from theotune_spaces.spec import Spec
-from theotune_workers.search import user_code
+from theotune_workers.search import faults, user_code
 from theotune_workers.search.errands import Answer, Errand
 from theotune_workers.search.link import Away, DiskFull, Link, Refused
+from theotune_workers.search.watchdog import Watchdog
+from theotune_workers.tasks import heartbeat
 from theotune_workers.tasks.load import load_workload
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.allocator import keep_freed_memory
@@ -27,8 +28,11 @@ _DISK_PATIENCE_SECONDS = 60
 
 
 class Bench:
-    def __init__(self, link: Link, cpus: int, gpus: float) -> None:
+    """Runs errands. Whatever may call the user's code runs under the watchdog, and nothing else does."""
+
+    def __init__(self, link: Link, cpus: int, gpus: float, watchdog: Watchdog | None = None) -> None:
         self._link = link
+        self._watchdog = watchdog or Watchdog()
         self._device = torch.device("cuda" if gpus else "cpu")
         self._share = gpus or 1.0
         self._disk_patience = _DISK_PATIENCE_SECONDS
@@ -36,22 +40,28 @@ class Bench:
         keep_freed_memory()
 
     def run(self, errand: Errand) -> Iterator[Answer]:
-        """One answer for each step. An exception is a mistake in the task: a lost worker raises none."""
+        """One answer for each step. An exception in loading is the task's; a later one may be one trial's."""
+        loading = True
         try:
             if errand.kind == "warm":
                 _warm_up(self._device)
                 yield Answer()
-            elif errand.kind == "survey":
-                yield Answer(facts=self._loaded[2])
-            else:
-                yield from self._train(errand)
+                return
+            facts = self._loaded[2]
+            loading = False
+            yield from [Answer(facts=facts)] if errand.kind == "survey" else self._train(errand)
         except Refused as refusal:
             yield Answer(mistake=str(refusal))
-        except (Exception, SystemExit) as error:
-            if isinstance(error, torch.OutOfMemoryError | MemoryError) and len(errand.trials) > 1:
-                yield Answer(out_of_memory=True)
-            else:
-                yield Answer(mistake=traceback.format_exc())
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            if hasattr(error, "ray_terminate_msg"):  # not the user's exit, but Ray's on SIGTERM
+                raise
+            fault = faults.of_exception(error, loading)
+            if loading and fault.kind != "memory":
+                yield Answer(mistake=fault.details)
+                return
+            if not loading and self._device.type == "cuda":
+                torch.cuda.synchronize()  # raises, and so ends this worker, if the device is spoilt
+            yield Answer(fault=fault)
 
     @cached_property
     def _loaded(self) -> tuple[Spec, Workload, TaskFacts]:
@@ -63,13 +73,17 @@ class Bench:
         user_code.install_requirements(spec.requirements)
         if assignment.code:
             user_code.unpack(assignment.code, self._link.code)
-        workload = load_workload(spec.task, self._device)
-        facts = survey(spec, workload, self._device, self._share)
+        self._watchdog.expect(spec.resources.hang_seconds, loading=True)
+        with self._watchdog.watching():
+            workload = load_workload(spec.task, self._device)
+            heartbeat.forget()  # how long the data took says nothing of a step
+            facts = survey(spec, workload, self._device, self._share)
         self._link.send_facts(facts)  # refused if this node's data is not the experiment's
         return spec, workload, facts
 
     def _train(self, errand: Errand) -> Iterator[Answer]:
         spec, workload, _ = self._loaded
+        self._watchdog.expect(spec.resources.hang_seconds, loading=False, suspect=errand.strikes > 0)
         resumed = [trial for trial in errand.trials if trial.checkpoint_epoch]
         found = {trial.id: content for trial in resumed if (content := self._link.checkpoint(trial))}
         if missing := [trial for trial in resumed if trial.id not in found]:
@@ -83,11 +97,13 @@ class Bench:
             }
             yield Answer(checkpoints=epochs)
             return
-        pack = Pack(spec, workload, self._device, errand.trials, found)
+        with self._watchdog.watching():
+            pack = Pack(spec, workload, self._device, errand.trials, found)
         del found
         answer_at, saved_at = 0.0, time.monotonic()
         while pack.live and pack.epoch < errand.until:
-            pack.train_epoch()
+            with self._watchdog.watching():
+                pack.train_epoch()
             if time.monotonic() < answer_at or not pack.live or pack.epoch == errand.until:
                 continue
             aside = self._must_step_aside(errand.lane)
@@ -96,9 +112,19 @@ class Bench:
                 saved, saved_at = self._save_checkpoints(pack), time.monotonic()
             yield Answer(done=aside, updates=pack.updates(), checkpoints=saved)
             answer_at = time.monotonic() + _STEP_SECONDS
-        pack.probe()  # trials are live here only at a rung
+        with self._watchdog.watching():
+            pack.probe()  # trials are live here only at a rung
         self._save_models(pack)
         yield Answer(checkpoints=self._save_checkpoints(pack), updates=pack.updates())
+
+    def _watched(self, files: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        """The same files. Their making is watched, and what the caller does with them is not."""
+        while True:
+            with self._watchdog.watching():
+                file = next(files, None)
+            if file is None:
+                return
+            yield file
 
     def _must_step_aside(self, lane: int) -> bool:
         with suppress(Away):
@@ -110,7 +136,7 @@ class Bench:
         """Training never waits for a checkpoint: one that is not saved only means more to repeat."""
         saved = {}
         try:
-            for id, checkpoint in pack.checkpoints():
+            for id, checkpoint in self._watched(pack.checkpoints()):
                 self._link.save_checkpoint(id, pack.epoch, checkpoint)
                 saved[id] = pack.epoch
         except DiskFull:
@@ -121,7 +147,7 @@ class Bench:
 
     def _save_models(self, pack: Pack) -> None:
         """Waits a while for room on a full disk, and then lets the scores go ahead without their models."""
-        for id, model in pack.models():
+        for id, model in self._watched(pack.models()):
             save = tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(DiskFull),
                 wait=tenacity.wait_fixed(2),

@@ -5,20 +5,16 @@ import os
 import secrets
 import sys
 import tempfile
-import time
-from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.experiment import Trial
-from ray.tune.schedulers import FIFOScheduler
 
 from theotune_workers.search.link import Link
 from theotune_workers.search.reporter import Reporter
+from theotune_workers.search.scheduler import KeepWarm
 from theotune_workers.search.searcher import PackSearcher
 from theotune_workers.search.worker import Worker
 
-_PLACING_SECONDS = 60
 _TUNE = {
     # The service keeps all results and state, so Tune need write nothing and warn of nothing.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -34,40 +30,6 @@ _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-
-
-class KeepWarm(FIFOScheduler):
-    """Keeps a worker for each idle slot. Between two rounds Tune would keep one, and start the rest anew.
-
-    It also notices when Ray starts no worker at all, so that the experiment does not wait in silence.
-    """
-
-    def __init__(
-        self, searcher: PackSearcher, reporter: Reporter, resources: tune.PlacementGroupFactory
-    ) -> None:
-        super().__init__()
-        self._searcher, self._reporter, self._resources = searcher, reporter, resources
-        self._placed_at: float | None = None
-        self._kept = 0
-
-    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        # Tune has no setting for this, which is why Ray's minor version is pinned.
-        self._cache = tune_controller._tune_controller._actor_cache
-        self._cache._may_keep_one = False  # or a spare worker would sit on a slot that was given away
-        self._keep(self._searcher.idle_slots)
-        states = {trial.status for trial in tune_controller.get_live_trials()}
-        if states != {Trial.PENDING} or self._placed_at is None:
-            self._placed_at = time.monotonic()
-        self._reporter.unplaced = time.monotonic() - self._placed_at > _PLACING_SECONDS
-        return super().choose_trial_to_run(tune_controller)
-
-    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        self._placed_at = None  # the wait for an assignment or a round, which may follow, does not count
-        self._keep(self._searcher.idle_slots + 1)  # the searcher has not yet heard that this one is idle
-
-    def _keep(self, workers: int) -> None:
-        self._cache.increase_max(self._resources, workers - self._kept)
-        self._kept = workers
 
 
 def main(url: str, code: str, cpus: str, gpus: str) -> None:

@@ -125,7 +125,7 @@ class Link:
         # A service that is being restarted answers its open requests with 500; only a run of them is a bug.
         self._failures = self._failures + 1 if reply.status_code == 500 else 0
         if self._failures > _MAX_FAILURES:
-            raise RuntimeError(f"The service keeps failing on {method} {path}. Its log says why.")
+            raise Refused(f"The service keeps failing on {method} {path}. Its log says why.")
         if reply.is_server_error:
             raise Away(reply.text)
         if reply.is_error and not (optional and reply.status_code == 404):
