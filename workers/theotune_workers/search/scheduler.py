@@ -58,6 +58,8 @@ class KeepWarm(FIFOScheduler):
             # Tune would end the whole job for any other error, such as that of Ray's memory monitor.
             if not isinstance(exception, RayActorError | RayTaskError):
                 exception = RayActorError(error_msg=str(exception))
+            if trial:
+                trial._default_result_or_future = None  # reading it would raise that error once more
             controller._print_trial_errors = not worker  # else the searcher says it better
             tunes_own(tracked_actor_task, exception)
             controller._print_trial_errors = True
