@@ -24,7 +24,7 @@ from theotune_workers.tasks import heartbeat
 USUAL_SECONDS = 120
 _TICK_SECONDS = 1
 _BUSY_CORES = 0.05
-_BUSY_BYTES = 2**14  # in a tick
+_BUSY_BYTES = 2**14  # a second
 _COMPILERS = (
     "torch._dynamo.convert_frame",
     "torch._inductor.compile_fx",
@@ -60,6 +60,7 @@ def patience(allowed: float | Literal["auto"], slowest: float, loading: bool, su
 class Usage(NamedTuple):
     """Running totals of a process and its children."""
 
+    at: float
     cpu_seconds: float
     bytes_moved: int
 
@@ -73,8 +74,6 @@ class Watchdog:
         self._arming = threading.Lock()
         self._allowed: float | Literal["auto"] = "auto"
         self._loading, self._suspect, self._watching = True, False, False
-        self._usage: Usage | None = None
-        self._busy_at = 0.0
 
     def start(self, last_words: Path) -> None:
         self._file = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -104,18 +103,28 @@ class Watchdog:
         heartbeat.beat()
 
     def _run(self) -> None:
+        before: Usage | None = None
+        idle_windows = 0
         while True:
             time.sleep(_TICK_SECONDS)
             limits = self._arm()
-            if not self._watching or heartbeat.silent_seconds() < limits.idle / 2:
-                self._usage = None
+            window = limits.idle / 4  # long enough to even out the bursts of Ray's own threads
+            if not self._watching or heartbeat.silent_seconds() < window:
+                before, idle_windows = None, 0
                 continue
-            if self._usage is None:  # nobody has looked so far, so the other half must still be seen idle
-                self._busy_at = time.monotonic() - limits.idle / 2 + _TICK_SECONDS / 2
-            self._look()
+            if self._excused():
+                heartbeat.excuse()
+            elif before is None:
+                before = _usage()
+            elif (seconds := time.monotonic() - before.at) >= window:
+                now = _usage()
+                moving = now.bytes_moved - before.bytes_moved > _BUSY_BYTES * seconds
+                computing = now.cpu_seconds - before.cpu_seconds > _BUSY_CORES * seconds
+                before, idle_windows = now, 0 if moving or computing else idle_windows + 1
+                if moving and self._loading:  # a download may take any time
+                    heartbeat.excuse()
             silent = heartbeat.silent_seconds()
-            idle = min(silent, time.monotonic() - self._busy_at)
-            if self._watching and (silent > limits.busy or idle > limits.idle):
+            if self._watching and silent > (limits.idle if idle_windows >= 2 else limits.busy):
                 self._die(f"Timeout ({timedelta(seconds=int(silent))})!", 1)
 
     def _arm(self) -> Patience:
@@ -126,19 +135,11 @@ class Watchdog:
             faulthandler.dump_traceback_later(limits.busy + _TICK_SECONDS, file=self._file, exit=True)
         return limits
 
-    def _look(self) -> None:
-        """Notes whether silent work is busy, and excuses it if it compiles or, while loading, downloads."""
-        now = _usage()
-        before, self._usage = self._usage or now, now
-        moving = now.bytes_moved - before.bytes_moved > _BUSY_BYTES
-        if moving or now.cpu_seconds - before.cpu_seconds > _BUSY_CORES * _TICK_SECONDS:
-            self._busy_at = time.monotonic()
-        # A lock may be held by another worker that downloads.
+    def _excused(self) -> bool:
+        """Whether the work is compiling or, while loading, waiting for another worker's download."""
         excused = (*_COMPILERS, "filelock") if self._loading else _COMPILERS
         frames = traceback.walk_stack(sys._current_frames()[self._thread])
-        modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
-        if (moving and self._loading) or any(module.startswith(excused) for module in modules):
-            heartbeat.excuse()
+        return any(str(frame.f_globals.get("__name__")).startswith(excused) for frame, _ in frames)
 
     def _exit_aloud(self, status: int) -> NoReturn:
         if os.getpid() != self._pid:  # a forked child, which ends this way as a rule
@@ -162,4 +163,4 @@ def _usage() -> Usage:
             seconds += sum(one.cpu_times()[:4])
             moved += one.memory_info().rss  # a download need not go to the disk
             moved += (io := one.io_counters()).write_chars + io.read_bytes
-    return Usage(seconds, moved)
+    return Usage(time.monotonic(), seconds, moved)
