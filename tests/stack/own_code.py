@@ -46,7 +46,7 @@ class Gated(torch.optim.SGD):
 
     def step(self):
         if self.gate.exists():
-            time.sleep(0.05)
+            time.sleep(0.15)
         super().step()
 
 
