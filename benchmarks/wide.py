@@ -196,7 +196,7 @@ def samplers(size):
 
     def search(spec):
         facts = TaskFacts(**stored.FACTS | {"cheap": False})
-        for stage in Procedure(spec, facts, declare, lambda _: None).stages():
+        for stage in Procedure(spec, facts, declare, lambda _: None, lambda _: None).stages():
             for trial in stage.trials:
                 score = -abs(trial.params["lr"] - 0.01) - abs(trial.params["momentum"] - 0.9)
                 if stage.until < spec.task.epochs:
