@@ -62,7 +62,7 @@ def scale():
         spec = {"task": {"name": "toy", "epochs": 2}, "optimizers": {"adam": {"lr": rates}}, "confirm": 0}
         with empty_home() as environment, warm_service(environment) as (client, process):
             job = next(
-                p for p in process.children(recursive=True) if "theotune_workers.search.job" in p.cmdline()
+                p for p in process.children(recursive=True) if "theotune_workers.search.entry" in p.cmdline()
             )
             began, memory = time.perf_counter(), 0
             id = client.submit(spec)["id"]

@@ -173,7 +173,7 @@ def pause(id: str) -> None:
 @_id_argument
 @click.pass_context
 def resume(context: click.Context, id: str) -> None:
-    """Continue a paused or failed experiment. With no service running, run it here."""
+    """Continue an experiment, and retry its failed trials. With no service running, run it here."""
     from theotune import handover
 
     changes = handover.changes(id)

@@ -115,6 +115,7 @@ class Assignment(BaseModel):
     code: str | None
     """The id of the uploaded code."""
     method: int = METHOD
+    """The one that the experiment began under, and whose split of the data it keeps."""
 
 
 class Report(BaseModel):

@@ -5,13 +5,17 @@ import math
 from theotune_spaces.spec import Training
 
 
+def ticks_before_the_drop(options: Training, total: int) -> int:
+    return max(1, round(options.decay_at * total))
+
+
 def planned_factor(options: Training, done: int, total: int) -> float:
     """What multiplies the initial rate once `done` of `total` ticks have passed. `plateau` plans nothing.
 
     A tick is an epoch or, in a run of one epoch, a step.
     """
     if options.schedule == "step":
-        return options.decay_factor if done >= max(1, round(options.decay_at * total)) else 1.0
+        return options.decay_factor if done >= ticks_before_the_drop(options, total) else 1.0
     if options.schedule == "cosine":
         return (1 + math.cos(math.pi * min(done, total) / total)) / 2
     return 1.0

@@ -65,7 +65,7 @@ def reuse_key(experiment: Experiment, upload: Upload, trial: TrialIdentity) -> s
             spec.task.model_dump(exclude={"target", "precision", *Training.model_fields}),
             facts.model_dump(include={"fingerprint", "software", "device", "precision", "metric", "built"}),
             _rounded(facts.untrained, 4),
-            upload.data if is_own(spec.task.name) or not known else (),
+            (upload.data, spec.requirements) if is_own(spec.task.name) or not known else (),
             code,
             own,
             training.model_dump(),

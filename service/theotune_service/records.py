@@ -13,7 +13,9 @@ ENDED: tuple[ExperimentState, ...] = ("succeeded", "failed", "cancelled")
 
 
 class Progress(BaseModel):
-    planned: int = Field(description="The most trials that the experiment can run.")
+    planned: int = Field(
+        description="The most trials that it can run; it rises if confirmation needs replacements."
+    )
     finished: int
     reused: int
     states: dict[TrialState, int]

@@ -13,7 +13,7 @@ _KILL_MAIN = "import psutil; min(psutil.Process(1).children(), key=lambda child:
 _KILL_JOB = """
 import psutil
 running = psutil.process_iter(["cmdline"], ad_value=[])
-[job] = [process for process in running if "theotune_workers.search.job" in process.info["cmdline"]]
+[job] = [process for process in running if "theotune_workers.search.entry" in process.info["cmdline"]]
 job.kill()
 """
 

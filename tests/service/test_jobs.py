@@ -130,7 +130,6 @@ OWN = SPEC | {"task": {"name": "mine:task", "epochs": 3}}
         ({"spec": OWN | {"task": OWN["task"] | {"epochs": 4}}}, False),
         ({"spec": OWN | {"task": OWN["task"] | {"weight_decay": 0.1}}}, False),
         ({"spec": OWN | {"requirements": ["six"]}}, False),
-        ({"code": {"mine.py": "task = 2"}}, False),
         ({"facts": {"fingerprint": "data-2"}}, False),
         ({"facts": {"software": "code-2"}}, False),
         ({"facts": {"precision": "bfloat16"}}, False),
@@ -138,13 +137,14 @@ OWN = SPEC | {"task": {"name": "mine:task", "epochs": 3}}
 )
 def test_what_makes_a_different_trial(service, api, change, reused):
     same = {"spec": OWN, "code": {"mine.py": "task = 1"}}
-    finish_one(Job(service, api, **same))
-    again = Job(service, api, **same | change)
+    built = {"built": "model-1"}
+    finish_one(Job(service, api, **same, facts=built))
+    again = Job(service, api, **same | change | {"facts": built | change.get("facts", {})})
     assert (again.declare()[0]["state"] == "completed") == reused
     assert again.declare(seed=1)[0]["state"] == "queued"
 
 
-def test_code_that_was_not_uploaded_is_never_reused(service, api):
+def test_a_task_that_no_worker_has_hashed_is_never_reused(service, api):
     finish_one(Job(service, api, OWN))
     assert Job(service, api, OWN).declare()[0]["state"] == "queued"
 

@@ -71,7 +71,7 @@ def _own_job():
     """The job under the Ray node that this worker belongs to."""
     family = psutil.Process().parent().children(recursive=True)
     living = [process for process in family if process.status() != psutil.STATUS_ZOMBIE]
-    [job] = [process for process in living if "theotune_workers.search.job" in process.cmdline()]
+    [job] = [process for process in living if "theotune_workers.search.entry" in process.cmdline()]
     return job
 
 
@@ -131,4 +131,13 @@ class Hungry(torch.optim.SGD):
     def step(self):
         if len(HELD) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
+        super().step()
+
+
+class Brittle(torch.optim.SGD):
+    """Ends its worker at the first step of a large rate."""
+
+    def step(self):
+        if self.defaults["lr"] > 1:
+            os._exit(3)
         super().step()

@@ -71,7 +71,7 @@ def test_code_that_crashes_or_hangs_as_it_is_loaded_fails_the_experiment_with_it
 def test_rays_memory_monitor_ends_only_the_trial_that_fills_the_memory(code, gate, tmp_path):
     """Ray is told that the machine is full at 5.5 GB more than it holds now, so it never really is."""
     full = min(0.9, (get_used_memory() + 5.5e9) / get_system_memory())
-    limits = {"RAY_memory_usage_threshold": f"{full:.3f}", "RAY_max_kill_memory_buffer_bytes": str(10**8)}
+    limits = {"RAY_memory_usage_threshold": f"{full:.3f}"}
     (tmp_path / "home").mkdir()
     with Stack(tmp_path / "home", **limits) as small:
         id = small.finish(unruly(gate, ["behave", "fill_memory"], confirm=0), code=code)["id"]
@@ -79,3 +79,10 @@ def test_rays_memory_monitor_ends_only_the_trial_that_fills_the_memory(code, gat
         assert "deed=fill_memory" in failed["error"]
         assert "ran out of memory" in failed["error"]
         assert "job was lost" not in small.client.logs(id)
+
+
+def test_a_setting_that_crashes_as_the_code_is_first_tried_fails_alone_too(stack, code):
+    optimizers = {"brittle": {"use": "workers:Brittle", "lr": [10, 0.1]}}
+    spec = {"task": {"name": "workers:task", "epochs": 2}, "optimizers": optimizers, "confirm": 0}
+    trials = stack.client.trials(stack.finish(spec, code=code)["id"])
+    assert {trial["params"]["lr"]: trial["state"] for trial in trials} == {10: "failed", 0.1: "completed"}

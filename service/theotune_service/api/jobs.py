@@ -13,7 +13,7 @@ from fastapi.responses import FileResponse
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
-from theotune_service import identity, intake
+from theotune_service import intake
 from theotune_service.api import bodies
 from theotune_service.auth import Bearer
 from theotune_service.context import Context, Service
@@ -23,6 +23,8 @@ from theotune_service.storage import attempts, experiments, logs, trials
 from theotune_service.storage.attempts import Attempt
 from theotune_spaces.messages import (
     FINISHED,
+    METHOD,
+    UNKNOWN_SOFTWARE,
     Assignment,
     Login,
     Orders,
@@ -88,7 +90,8 @@ async def assignment(job: Calling, wait: bool) -> Assignment | None:
 
     def read() -> Assignment:
         with job.transaction() as (_, experiment):
-            return Assignment(spec=experiment.spec, code=experiment.code)
+            method = experiment.facts.method if experiment.facts else METHOD
+            return Assignment(spec=experiment.spec, code=experiment.code, method=method)
 
     deadline = time.monotonic() + 2 * wait
     while job.attempt.experiment_id is None and time.monotonic() < deadline:
@@ -138,7 +141,7 @@ def reopen(job: Calling, body: Message) -> None:
             return
         with experiments.counting(db, experiment, pruned):
             trials.reopen(db, pruned)
-        if experiment.facts and experiment.facts.software == identity.MIXED_SOFTWARE:
+        if experiment.facts and experiment.facts.software == UNKNOWN_SOFTWARE:
             trials.bar_from_reuse(db, experiment.id)
         logs.note(db, experiment.id, f"Pruned trials that go on after all: {', '.join(pruned)}.")
 

@@ -48,6 +48,8 @@ class RayHead(Child):
             "REPORTER_UPDATE_INTERVAL_MS": "600000",
             "METRICS_RECORD_INTERVAL_S": "600",
             "RAY_prestart_worker_first_driver": "0",  # a process for each core, which no job would use
+            # Short of memory, Ray would end workers until a twentieth of it is free, and the job with them.
+            "RAY_max_kill_memory_buffer_bytes": str(10**8),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),  # not by value: code may print its environment
         }

@@ -84,7 +84,8 @@ class Runs:
                 "test": trial.test,
                 "epochs_spent": trial.epochs_spent,
             }
-            metrics += [self._metric(name, value, 0) for name, value in final.items() if value is not None]
+            moment = self._epoch_zero_ms + trial.epochs_done  # later, once a pruned trial has gone on
+            metrics += [Metric(name, value, moment, 0) for name, value in final.items() if value is not None]
         params = [Param(name, str(value)) for name, value in trial.params.items()]
         params += [
             *self._task,

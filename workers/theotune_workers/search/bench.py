@@ -36,6 +36,7 @@ class Bench:
         self._device = torch.device("cuda" if gpus else "cpu")
         self._share = gpus or 1.0
         self._disk_patience = _DISK_PATIENCE_SECONDS
+        self._rehearsal = 0
         torch.set_num_threads(cpus)
         keep_freed_memory()
 
@@ -47,6 +48,7 @@ class Bench:
                 _warm_up(self._device)
                 yield Answer()
                 return
+            self._rehearsal = errand.rehearsal
             facts = self._loaded[2]
             loading = False
             yield from [Answer(facts=facts)] if errand.kind == "survey" else self._train(errand)
@@ -75,9 +77,9 @@ class Bench:
             user_code.unpack(assignment.code, self._link.code)
         self._watchdog.expect(spec.resources.hang_seconds, loading=True)
         with self._watchdog.watching():
-            workload = load_workload(spec.task, self._device)
+            workload = load_workload(spec.task, self._device, assignment.method)
             heartbeat.forget()  # how long the data took says nothing of a step
-            facts = survey(spec, workload, self._device, self._share)
+            facts = survey(spec, workload, self._device, self._share, self._rehearsal)
         self._link.send_facts(facts)  # refused if this node's data is not the experiment's
         return spec, workload, facts
 

@@ -17,6 +17,8 @@ class Errand(BaseModel):
     until: int = 0
     strikes: int = 0
     """The faults that it has met since its last checkpoint."""
+    rehearsal: int = 0
+    """Which setting of the user's optimizers to try while loading: the next, after one has ended a worker."""
     alone: bool = False
     """Whether it needs the memory of the job's other workers."""
 

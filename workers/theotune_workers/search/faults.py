@@ -6,13 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from theotune_workers.training.allocator import is_out_of_memory
+
 LOADING = "loading"
 """The first line of the last words of a worker that had not yet begun to train."""
 
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|cannot allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED",
-    re.IGNORECASE,
-)
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
@@ -34,6 +32,11 @@ class Fault(BaseModel):
     loading: bool = False
     """Whether the worker was still loading and checking the task, so that no trial can be the cause."""
 
+    @property
+    def rehearsing(self) -> bool:
+        """Whether it came while a setting of the user's optimizer was tried, so that another may do."""
+        return self.loading and ("in check_optimizer" in self.details or "in of_optimizer" in self.details)
+
     def told_of(self, subject: str) -> str:
         return f"{subject} {self.cause}\n{self.details}".rstrip()
 
@@ -41,9 +44,7 @@ class Fault(BaseModel):
 def of_exception(error: BaseException, loading: bool = False) -> Fault:
     """The fault of an exception that a living worker has caught."""
     details = "".join(traceback.format_exception(error))
-    # Only some of torch's allocators raise a class of their own.
-    allocating = isinstance(error, RuntimeError | OSError) and _OUT_OF_MEMORY.search(str(error))
-    if allocating or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    if is_out_of_memory(error):
         return Fault(kind="memory", cause="ran out of memory.", details=details, loading=loading)
     cause = (
         f"exited with code {error.code!r}."

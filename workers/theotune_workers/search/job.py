@@ -1,4 +1,4 @@
-"""The Ray job. Usage: python -m theotune_workers.search.job SERVICE_URL CODE CPUS GPUS."""
+"""The Ray job. `entry.py` starts it."""
 
 import logging
 import os
@@ -60,7 +60,3 @@ def main(url: str, code: str, cpus: str, gpus: str) -> None:
         )
     if searcher.ending == "crashed":
         sys.exit("Workers keep dying. Are they running out of memory?")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

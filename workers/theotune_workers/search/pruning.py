@@ -12,6 +12,7 @@ from theotune_spaces.messages import Direction
 from theotune_spaces.optimizers import split_setting
 from theotune_spaces.ranking import badness
 from theotune_spaces.rungs import REDUCTION, fewest_survivors
+from theotune_spaces.schedules import ticks_before_the_drop
 from theotune_spaces.spec import Params, Spec
 
 _ROUNDING = 1e-5
@@ -70,7 +71,7 @@ class Pruner:
         """
         own, options = split_setting(self._use, params, self._spec.task)
         late = {"schedule", "decay_at", "decay_factor", "averaging", "patience"}
-        drop = max(1, round(options.decay_at * self._spec.task.epochs))
+        drop = ticks_before_the_drop(options, self._spec.task.epochs)
         rates: Hashable = None
         if options.schedule == "step" and drop < rung:
             rates = drop, options.decay_factor

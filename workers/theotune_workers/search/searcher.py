@@ -31,7 +31,7 @@ class PackSearcher(Searcher):
         self._triage = Triage()
         self._live: dict[str, Errand] = {}
         self._facts: TaskFacts | None = None
-        self._crashes = 0
+        self._crashes = self._rehearsal = 0
         self.whereabouts: dict[str, Whereabouts] = {}
         """Of the worker of each Tune trial that has begun."""
         self.faults: dict[str, Fault] = {}
@@ -91,6 +91,7 @@ class PackSearcher(Searcher):
         if (errand := self._triage.take(self._live.values())) is None:
             return None
         errand.lane = min(set(range(orders.slots)) - {other.lane for other in self._live.values()})
+        errand.rehearsal = self._rehearsal if self._facts else errand.strikes
         self._live[trial_id] = errand
         return {"errand": errand.model_dump_json()}
 
@@ -161,6 +162,8 @@ class PackSearcher(Searcher):
         if answer.updates:
             self._reporter.add(answer.updates)
         self._facts = answer.facts or self._facts
+        if answer.facts:
+            self._rehearsal = errand.rehearsal
         if answer.mistake:
             self._end("failed", answer.mistake)
 

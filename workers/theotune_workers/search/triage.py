@@ -26,7 +26,7 @@ def respond(errand: Errand, fault: Fault) -> Response:
         return "retry alone"
     if errand.strikes < _ACCIDENTS.get(fault.kind, 0):
         return "retry"
-    if fault.loading and fault.kind == "hung":  # it was given long enough
+    if fault.loading and fault.kind == "hung" and not fault.rehearsing:  # it was given long enough
         return "blame"
     if len(errand.trials) > 1 and not fault.loading:
         # Halving would meet the fault again at each level, which is slow where it costs a worker.

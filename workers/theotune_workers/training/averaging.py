@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import update_bn
 
+from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.workload import Batch
 from theotune_workers.training.weights import Weights
 
@@ -33,9 +34,15 @@ class Mean:
             parameter.data = home
         layers = list(zip(model.train().modules(), self.iterate.model.modules(), strict=True))
         _copy_buffers(layers)
-        update_bn(islice(batches, BATCH_NORM_BATCHES), model)
+        update_bn(_beating(islice(batches, BATCH_NORM_BATCHES)), model)
         # That also resets the layers that the model keeps in eval mode, and measures nothing for them.
         _copy_buffers([(own, current) for own, current in layers if not own.training])
+
+
+def _beating(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        yield batch
+        beat()
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from torch import nn
 
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Evaluation, HeldOut, Workload
-from theotune_workers.training import faults
+from theotune_workers.training import mishaps
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.precision import autocast
 
@@ -22,7 +22,7 @@ def evaluate(workload: Workload, models: Sequence[nn.Module], split: HeldOut) ->
 
 
 def validate(workload: Workload, learners: Sequence[Learner], seed: int) -> dict[Learner, Evaluation]:
-    """The validation result of each learner, or of the mean of its iterates. One that raises gets a fault."""
+    """The validation result of each learner, or of its mean iterate. One that raises gets a mishap."""
 
     def score(some: Sequence[Learner]) -> list[Evaluation]:
         return evaluate(workload, [_measured(workload, one, seed) for one in some], "validation")
@@ -30,13 +30,13 @@ def validate(workload: Workload, learners: Sequence[Learner], seed: int) -> dict
     try:
         return dict(zip(learners, score(learners), strict=True))
     except Exception as error:
-        faults.spare_the_trial(error)
+        mishaps.spare_the_trial(error)
         if len(learners) > 1:
             return {
                 one: found for each in learners for one, found in validate(workload, [each], seed).items()
             }
         (learner,) = learners
-        learner.fault = faults.of_model(error, workload, learner.scored, partial(score, learners))
+        learner.mishap = mishaps.of_model(error, workload, learner.scored, partial(score, learners))
         return {}
 
 

@@ -12,7 +12,7 @@ from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.attributes import changed, restore
 from theotune_workers.training.averaging import Mean
-from theotune_workers.training.faults import Fault
+from theotune_workers.training.mishaps import Mishap
 from theotune_workers.training.saving import from_pickle, to_pickle
 from theotune_workers.training.updates import Update
 from theotune_workers.training.weights import Weights, copy_to_host
@@ -28,7 +28,7 @@ class Learner:
         self.mean: Mean | None = None
         self.rate_factor = 1.0
         """The schedule's multiplier of the initial rate."""
-        self.fault: Fault | None = None
+        self.mishap: Mishap | None = None
         """What its code raised. It takes no step after that."""
         self.seconds = 0.0
         """The time of its updates, which is its own, while a pack shares that of its passes."""

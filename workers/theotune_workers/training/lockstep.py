@@ -13,7 +13,7 @@ from theotune_spaces.schedules import planned_factor
 from theotune_workers.tasks.heartbeat import beat
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Batch, Loss, Workload
-from theotune_workers.training import faults
+from theotune_workers.training import mishaps
 from theotune_workers.training.lanes import Lanes, Pass
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.memory import footprint
@@ -24,7 +24,7 @@ from theotune_workers.training.weights import Weights
 
 
 class Lockstep:
-    """Trains learners side by side. One whose code raises gets a `fault`, and the others go on."""
+    """Trains learners side by side. One whose code raises gets a `mishap`, and the others go on."""
 
     def __init__(self, workload: Workload, learners: Sequence[Learner]) -> None:
         self.workload = workload
@@ -56,7 +56,7 @@ class Lockstep:
                     learner.rate_factor = planned_factor(learner.options, step, self.workload.steps_per_epoch)
             losses.append(self._step(batch, derive_seed(seed, step), watch))
             beat()
-            if all(learner.fault for learner in self.learners):
+            if all(learner.mishap for learner in self.learners):
                 break
         self._each(lambda learner: learner.set_training(False))
         means = torch.stack(losses, dim=1).double().mean(dim=1)
@@ -95,11 +95,11 @@ class Lockstep:
         try:
             return self._stack.backward(batch)
         except Exception as error:
-            faults.spare_the_trial(error)
+            mishaps.spare_the_trial(error)
         # Passes one by one show who raises. With a sound member's values in their rows, the stack goes on.
         losses = self._losses(backward)
         self._stack.restore_buffers()
-        sound = [row for row, learner in enumerate(self.learners) if not learner.fault]
+        sound = [row for row, learner in enumerate(self.learners) if not learner.mishap]
         if not sound:
             return losses
         self._stack.overwrite([row for row in range(len(self.learners)) if row not in sound], sound[0])
@@ -111,11 +111,11 @@ class Lockstep:
         with self._passes() as run:
             for learner in self.learners:
                 try:
-                    if not learner.fault:
+                    if not learner.mishap:
                         losses[learner] = backward(run, learner)
                 except Exception as error:
                     again = partial(backward, self._pass, learner)
-                    learner.fault = faults.of_model(error, self.workload, learner.weights, again)
+                    learner.mishap = mishaps.of_model(error, self.workload, learner.weights, again)
         return torch.stack(
             [
                 losses[one] if one in losses else one.weights.vector.new_full((), torch.nan)
@@ -131,16 +131,17 @@ class Lockstep:
     ) -> Tensor:
         seed_globals(seed, self.workload.device)
         objective, self._carried[learner] = run(learner.weights, batch, carried.get(learner))
+        beat()
         return objective
 
     def _each(self, work: Callable[[Learner], None]) -> None:
         """Has the optimizer of each sound learner do something."""
         for learner in self.learners:
             try:
-                if not learner.fault:
+                if not learner.mishap:
                     work(learner)
             except Exception as error:
-                learner.fault = faults.of_update(error, learner.weights)
+                learner.mishap = mishaps.of_update(error, learner.weights)
 
 
 def _pass(workload: Workload) -> Pass:

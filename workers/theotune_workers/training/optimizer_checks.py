@@ -12,7 +12,7 @@ from theotune_workers.optimizers.build import as_arguments, optimizer_class
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.digests import Digest
 from theotune_workers.tasks.workload import Workload
-from theotune_workers.training import faults
+from theotune_workers.training import mishaps
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.rehearsal import Rehearsal
 
@@ -23,7 +23,7 @@ _HOW_BUILT = (
 )
 
 
-def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec) -> None:
+def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec, first: int = 0) -> None:
     """Raises what is wrong with an entry. An error that only some settings meet is left to their trials."""
     kind, values = optimizer_class(entry.use), {name: values_of(one) for name, one in entry.space.items()}
     for name, choices in values.items():
@@ -31,15 +31,24 @@ def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec) 
             check_kinds(entry.use, kind, as_arguments({name: value}))
         if isinstance(span := entry.space[name], Range) and isinstance(span.min, int) and not span.integer:
             check_whole_ends(entry.use, kind, name)
-    rehearsal = _begun(workload, model, entry.use, some_settings(entry))
-    if rehearsal is None:
-        return
+    settings = some_settings(entry, first)
+    try:
+        if rehearsal := _begun(workload, model, entry.use, settings):
+            _check_rehearsal(workload, entry, rehearsal)
+    except SystemExit as leaving:
+        if first + 1 >= len(settings) or hasattr(leaving, "ray_terminate_msg"):
+            raise
+        check_optimizer(workload, model, entry, first + 1)
+
+
+def _check_rehearsal(workload: Workload, entry: OptimizerSpec, rehearsal: Rehearsal) -> None:
+    kind = optimizer_class(entry.use)
     if not rehearsal.resumes() and not (Digest(kind).random or workload.draws_by_itself):
         raise TypeError(
             f"{entry.use} cannot be resumed: a copy of it takes other steps than it does. Keep its state on "
             "the optimizer itself, not in its class or a global."
         )
-    schedules = ({"schedule": one} for one in values.get("schedule", [workload.task.schedule]))
+    schedules = ({"schedule": one} for one in values_of(entry.space.get("schedule", workload.task.schedule)))
     options = [split_setting(entry.use, schedule, workload.task)[1] for schedule in schedules]
     epochs = workload.task.epochs
     acting = [
@@ -53,13 +62,14 @@ def check_optimizer(workload: Workload, model: nn.Module, entry: OptimizerSpec) 
         )
 
 
-def some_settings(entry: OptimizerSpec) -> list[Params]:
-    """An entry's first setting, its last, and one between them."""
+def some_settings(entry: OptimizerSpec, first: int) -> list[Params]:
+    """An entry's first setting, its last, and one between them, beginning at the place `first`."""
     values = {name: values_of(domain) for name, domain in entry.space.items()}
     settings = [
         {name: one[int(share * (len(one) - 1))] for name, one in values.items()} for share in (0, 1, 0.5)
     ]
-    return [setting for place, setting in enumerate(settings) if setting not in settings[:place]]
+    distinct = [setting for place, setting in enumerate(settings) if setting not in settings[:place]]
+    return distinct[first % len(distinct) :] + distinct[: first % len(distinct)]
 
 
 def values_of(domain: Domain) -> list[Value]:
@@ -78,13 +88,13 @@ def _begun(workload: Workload, model: nn.Module, use: str, settings: list[Params
             new_learner = partial(Learner, model, use, *split_setting(use, setting, workload.task), Noise(0))
             rehearsal = Rehearsal(workload, new_learner)
         except Exception as error:
-            faults.spare_the_trial(error)
+            mishaps.spare_the_trial(error)
             error.add_note(_HOW_BUILT)
             errors.append(error)
             continue
-        if (fault := rehearsal.begin()) is None:
+        if (mishap := rehearsal.begin()) is None:
             return rehearsal
-        errors += [] if fault.diverged else [fault.error]
+        errors += [] if mishap.diverged else [mishap.error]
     if len(errors) < len(settings):
         return None
     if "does not require grad" in str(errors[0]):

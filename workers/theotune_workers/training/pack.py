@@ -15,7 +15,7 @@ from theotune_spaces.spec import Spec
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Evaluation, Workload
-from theotune_workers.training import faults
+from theotune_workers.training import mishaps
 from theotune_workers.training.evaluation import evaluate, validate
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.lockstep import Lockstep
@@ -54,7 +54,7 @@ class Pack:
             try:
                 learner = Learner(model, use, *split_setting(use, progress.trial.params, spec.task), noise)
             except Exception as error:
-                faults.spare_the_trial(error)
+                mishaps.spare_the_trial(error)
                 progress.abandon("failed", traceback.format_exc())
                 continue
             if progress.trial.id in checkpoints:
@@ -115,24 +115,24 @@ class Pack:
 
     def _validate(self, losses: dict[Progress, float], seed: int) -> None:
         sound = [
-            one for progress, one in self._live.items() if math.isfinite(losses[progress]) and not one.fault
+            one for progress, one in self._live.items() if math.isfinite(losses[progress]) and not one.mishap
         ]
         results = validate(self._workload, sound, seed)
         for progress, learner in list(self._live.items()):
-            if learner.fault and not learner.fault.diverged:
-                progress.abandon("failed", learner.fault.text)
+            if learner.mishap and not learner.mishap.diverged:
+                progress.abandon("failed", learner.mishap.text)
             else:
                 score, loss = results.get(learner, _DIVERGED)
                 progress.add(
                     Epoch(
                         epoch=self.epoch,
-                        train_loss=math.nan if learner.fault else losses[progress],
+                        train_loss=math.nan if learner.mishap else losses[progress],
                         validation=score,
                         validation_loss=loss,
                         lr=learner.rate,
                     )
                 )
-                progress.outcome.error = learner.fault.text if learner.fault else None
+                progress.outcome.error = learner.mishap.text if learner.mishap else None
             if progress.outcome.state != "running":
                 del self._live[progress]
                 self._lockstep = None
@@ -164,7 +164,7 @@ class Pack:
         try:
             results = evaluate(self._workload, [*models.values()], "test")
         except Exception as error:
-            faults.spare_the_trial(error)
+            mishaps.spare_the_trial(error)
             for progress, model in models.items():
                 if len(models) > 1:
                     self._test({progress: model})

@@ -20,7 +20,7 @@ def probe(workload: Workload, learners: Sequence[Learner], seed: int) -> list[fl
     for lap in range(math.ceil(PROBE_EPOCHS)):
         share = min(1.0, PROBE_EPOCHS - lap)
         losses = lockstep.train(derive_seed(seed, lap), math.ceil(share * workload.steps_per_epoch))
-    sound = [one for one, loss in zip(copies, losses, strict=True) if math.isfinite(loss) and not one.fault]
+    sound = [one for one, loss in zip(copies, losses, strict=True) if math.isfinite(loss) and not one.mishap]
     scores = {
         one: score
         for one, (score, _) in validate(workload, sound, seed).items()

@@ -57,7 +57,7 @@ def of_task(workload: OwnTask, initial: nn.Module) -> Provenance:
     return Provenance(built.text, software.text if sure else UNKNOWN_SOFTWARE)
 
 
-def of_optimizer(entry: OptimizerSpec) -> str | None:
+def of_optimizer(entry: OptimizerSpec, rehearsal: int) -> str | None:
     """A hash of the class, its source and what it does to a small problem; None where that is unsure."""
     kind = optimizer_class(entry.use)
     values = (value for domain in entry.space.values() for value in values_of(domain))
@@ -69,14 +69,14 @@ def of_optimizer(entry: OptimizerSpec) -> str | None:
     ]
     # Only arguments without a default come from the spec, so that another search space hashes alike.
     needed = (name for name, one in inspect.signature(kind).parameters.items() if _is_required(one))
-    first = some_settings(entry)[0]
+    first = some_settings(entry, rehearsal)[0]
     own = {name: 1e-3 if name == "lr" else first[name] for name in needed if name in first}
     try:
         seed_globals(0, _CPU)
         weights = nn.Parameter(torch.randn(4, 4, dtype=torch.float64))
         optimizer = build_optimizer(entry.use, [weights], own, 0.0, Noise(0))
         _step_twice(optimizer, weights)
-    except Exception:
+    except (Exception, SystemExit):
         return None
     digest = Digest((code, optimizer, weights), files[0].folder)
     return Digest((digest.text, installed_code(digest.modules))).text if digest.whole else None

@@ -6,9 +6,9 @@ from itertools import cycle, islice
 import torch
 
 from theotune_workers.tasks.workload import Workload
-from theotune_workers.training.faults import Fault
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.lockstep import Lockstep
+from theotune_workers.training.mishaps import Mishap
 from theotune_workers.training.saving import from_bytes, to_bytes
 
 _STEPS = 2
@@ -21,10 +21,10 @@ class Rehearsal:
         self._learner = new_learner()
         self._batches = list(islice(cycle(workload.batches(torch.Generator().manual_seed(0))), _STEPS))
 
-    def begin(self) -> Fault | None:
+    def begin(self) -> Mishap | None:
         """Takes the first steps, and gives what they raised."""
         self._train(self._learner)
-        return self._learner.fault
+        return self._learner.mishap
 
     def resumes(self) -> bool:
         """Whether a learner made from a checkpoint goes on as the original does."""
@@ -33,10 +33,10 @@ class Rehearsal:
         start = learner.weights.vector.clone()
         self._train(learner)
         self._train(resumed)
-        if learner.fault or not learner.weights.vector.isfinite().all():
+        if learner.mishap or not learner.weights.vector.isfinite().all():
             return True  # the trials themselves will show that
-        if resumed.fault:
-            raise resumed.fault.error
+        if resumed.mishap:
+            raise resumed.mishap.error
         exact = self._workload.device.type == "cpu" and torch.get_num_threads() == 1
         gap, move = (torch.dist(learner.weights.vector, other) for other in (resumed.weights.vector, start))
         return bool(gap <= (1e-4 if exact else 0.2) * move)
@@ -48,7 +48,7 @@ class Rehearsal:
         for _ in range(_MOST_ROUNDS):
             self._train(learner)
             self._train(slowed, 0.1)
-            if learner.fault or not torch.equal(learner.weights.vector, slowed.weights.vector):
+            if learner.mishap or not torch.equal(learner.weights.vector, slowed.weights.vector):
                 return True
         return torch.equal(learner.weights.vector, start)
 

@@ -15,8 +15,13 @@ from theotune_workers.training.task_checks import check_task
 from theotune_workers.training.weights import initial_model
 
 
-def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -> TaskFacts:
-    """Try the task and the user's optimizers once. `share` is the part of the device that a pack may use."""
+def survey(
+    spec: Spec, workload: Workload, device: torch.device, share: float, rehearsal: int = 0
+) -> TaskFacts:
+    """Try the task and the user's optimizers once.
+
+    `share` is the part of the device that a pack may use, and `rehearsal` numbers the setting to try first.
+    """
     workload.share = share
     model = initial_model(workload, 0)
     built, software, untrained = None, provenance.our_software(), []
@@ -25,9 +30,9 @@ def survey(spec: Spec, workload: Workload, device: torch.device, share: float) -
         untrained = check_task(workload, model)
         software = software if untrained else UNKNOWN_SOFTWARE
     own = {label: entry for label, entry in spec.optimizers.items() if is_own(entry.use)}
-    optimizers = {label: provenance.of_optimizer(entry) for label, entry in own.items()}
+    optimizers = {label: provenance.of_optimizer(entry, rehearsal) for label, entry in own.items()}
     for entry in own.values():
-        check_optimizer(workload, model, entry)
+        check_optimizer(workload, model, entry, rehearsal)
     return TaskFacts(
         metric=workload.metric,
         direction=workload.direction,

@@ -186,13 +186,13 @@ def _check_training(workload: OwnTask, model: nn.Module) -> None:
     frozen = {name: tensor.clone() for name, tensor in model.named_parameters() if not tensor.requires_grad}
     setting = split_setting("sgd", {"lr": 1e-3}, workload.task)
     rehearsal = Rehearsal(workload, lambda: Learner(model, "sgd", *setting, Noise(0)))
-    if fault := rehearsal.begin():
+    if mishap := rehearsal.begin():
         if footprint(workload).lanes:
-            fault.error.add_note(
+            mishap.error.add_note(
                 "Task: a step could not be recorded. If it reads a value on the host, drop replay=True."
             )
-        if not fault.diverged:
-            raise fault.error
+        if not mishap.diverged:
+            raise mishap.error
         return
     resumes = rehearsal.resumes()
     if changed := [

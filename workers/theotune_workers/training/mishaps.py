@@ -7,12 +7,11 @@ from typing import NamedTuple
 import torch
 
 from theotune_workers.tasks.workload import Workload
+from theotune_workers.training.allocator import is_out_of_memory
 from theotune_workers.training.weights import Weights, initial_model
 
-_NO_MEMORY = "DefaultCPUAllocator", "out of memory", "_ALLOC_FAILED"
 
-
-class Fault(NamedTuple):
+class Mishap(NamedTuple):
     error: Exception
     diverged: bool
 
@@ -21,34 +20,28 @@ class Fault(NamedTuple):
         return "".join(traceback.format_exception(self.error))
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """The CPU's allocator, cuBLAS and a new CUDA context all say so with a plain RuntimeError."""
-    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in _NO_MEMORY)
-    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
-
-
 def spare_the_trial(error: Exception) -> None:
     """Raises an error again if no one trial can be blamed for it."""
     if is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
         raise error
 
 
-def of_update(error: Exception, weights: Weights) -> Fault:
+def of_update(error: Exception, weights: Weights) -> Mishap:
     """An optimizer that chokes on values that are not finite has diverged."""
     spare_the_trial(error)
     squares = (tensor.square().sum() for tensor in (weights.vector, weights.gradient))
-    return Fault(error, diverged=not all(square.isfinite() for square in squares))
+    return Mishap(error, diverged=not all(square.isfinite() for square in squares))
 
 
-def of_model(error: Exception, workload: Workload, weights: Weights, again: Callable[[], object]) -> Fault:
+def of_model(error: Exception, workload: Workload, weights: Weights, again: Callable[[], object]) -> Mishap:
     """A model has diverged if it raises at its weights, and not at initial ones. Its weights are lost."""
     spare_the_trial(error)
     if not weights.vector.isfinite().all() or any(buffer.isnan().any() for buffer in weights.model.buffers()):
-        return Fault(error, diverged=True)
+        return Mishap(error, diverged=True)
     if _succeeds(again):
-        return Fault(error, diverged=False)
+        return Mishap(error, diverged=False)
     weights.vector.copy_(Weights(initial_model(workload, 0)).vector)
-    return Fault(error, diverged=_succeeds(again))
+    return Mishap(error, diverged=_succeeds(again))
 
 
 def _succeeds(attempt: Callable[[], object]) -> bool:
