@@ -83,17 +83,28 @@ def test_a_step_reads_no_value_on_the_host(kind):
     assert all(tensor._version > 0 for tensor in tensors)
 
 
-def test_it_runs_without_a_compiler(tmp_path):
-    script = """
-from tests.optimizers.test_fusion import *
-optimizer = TheoPouLa(weights(LARGE), seed=0)
-for step in range(2):
-    checked_step(optimizer, step, 1e-12, beta=1e4)
-"""
-    bare = {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+def two_checked_steps():
+    optimizer = TheoPouLa(weights(LARGE), seed=0)
+    for step in range(2):
+        checked_step(optimizer, step, 1e-12, beta=1e4)
+
+
+def in_another_process(**environment):
+    script = "from tests.optimizers.test_fusion import *; two_checked_steps()"
     root = Path(__file__).parents[2]
     run = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | bare, cwd=root, capture_output=True, text=True
+        [sys.executable, "-c", script], env=os.environ | environment, cwd=root, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
-    assert "runs uncompiled" in run.stderr
+    return run.stderr
+
+
+def test_it_runs_without_a_compiler(tmp_path):
+    bare = {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    assert "runs uncompiled" in in_another_process(**bare)
+
+
+@needs_compiler
+def test_a_cache_that_a_processor_with_wider_registers_filled_does_no_harm():
+    in_another_process()
+    assert "runs uncompiled" not in in_another_process(ATEN_CPU_CAPABILITY="avx2")

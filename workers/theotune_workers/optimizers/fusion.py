@@ -26,7 +26,7 @@ class Fused:
     @torch.no_grad()
     def __call__(self, vector: torch.Tensor, *arguments: Any) -> None:
         if vector.device.type not in self._cannot_compile:
-            self._compiled = self._compiled or torch.compile(self._update, dynamic=True)
+            self._compiled = self._compiled or _compile(self._update)
             try:
                 return self._compiled(*map(_as_input, (vector, *arguments)))
             except torch._dynamo.exc.TorchDynamoException as error:  # raised before any tensor is changed
@@ -34,6 +34,13 @@ class Fused:
                 cause = str(error).strip().partition("\n")[0]
                 warnings.warn(f"The optimizer's step runs uncompiled, and slower: {cause}", stacklevel=2)
         return self._otherwise(vector, *arguments)
+
+
+def _compile(update: Callable[..., None]) -> Callable[..., None]:
+    # Torch's cache on disk ignores the processor, and a loop made for wider registers skips elements.
+    config, processor = torch.compiler.config, torch.backends.cpu.get_cpu_capability()
+    config.cache_key_tag = config.cache_key_tag.removesuffix(processor) + processor
+    return torch.compile(update, dynamic=True)
 
 
 def _as_input(argument: Any) -> Any:
