@@ -130,20 +130,21 @@ def test_an_experiment_in_which_every_trial_fails_has_failed(search, tmp_path, m
 
 
 UNRULY = """
+from pathlib import Path
+
 import torch
 from theotune import Task
 
 class Rows(torch.utils.data.Dataset):
-    reads = 0
     def __len__(self):
         return 64
     def __getitem__(self, row):
-        Rows.reads += 1
-        if Rows.reads > 1000:
+        if Path(__file__).with_name("gone").exists():
             raise OSError("the disk is gone")
         return torch.rand(4), row % 2
 
-task = Task(model=lambda: torch.nn.Linear(4, 2), train=Rows())
+held_out = torch.rand(8, 4), torch.arange(8) % 2
+task = Task(model=lambda: torch.nn.Linear(4, 2), train=Rows(), validation=held_out, test=held_out)
 """
 
 
@@ -151,7 +152,12 @@ def test_a_dataset_that_raises_for_every_trial_soon_fails_the_experiment(search,
     (tmp_path / "unruly.py").write_text(UNRULY)
     monkeypatch.syspath_prepend(tmp_path)
     spec = {"task": {"name": "unruly:task", "epochs": 50}, "optimizers": ["sgd", "adam", "rmsprop"]}
-    experiment, _, _ = search(spec)
+
+    def lose_the_disk_after_the_checks(request):
+        if request.url.path.endswith("/facts"):
+            (tmp_path / "gone").touch()
+
+    experiment, _, _ = search(spec, fault=lose_the_disk_after_the_checks)
     assert experiment["state"] == "failed"
     assert experiment["progress"]["states"] == {"failed": WITNESSES, "cancelled": 45 - WITNESSES}
     assert "OSError: the disk is gone" in experiment["error"]

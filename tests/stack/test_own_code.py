@@ -8,7 +8,7 @@ import pytest
 
 from tests.stack.running import theotune
 
-SPEC = {"task": {"name": "workers:task", "epochs": 3}, "optimizers": {"sgd": {"lr": 0.1}}, "confirm": 0}
+SPEC = {"task": {"name": "workers:task", "epochs": 3}, "optimizers": {"sgd": {"lr": 0.2}}, "confirm": 0}
 
 
 @pytest.mark.parametrize("example", ["own-task", "own-optimizer"])

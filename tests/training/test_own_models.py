@@ -121,7 +121,7 @@ def test_what_a_model_keeps_outside_its_state_dict_survives_a_checkpoint():
 
 
 class Sampling(nn.Module):
-    """torch's distributions raise on a scale of zero or infinity."""
+    """torch's distributions raise on a scale of zero or infinity, by default until something is compiled."""
 
     def __init__(self):
         super().__init__()
@@ -129,7 +129,7 @@ class Sampling(nn.Module):
 
     def forward(self, inputs):
         mean, log_scale = self.layer(self.norm(inputs)).chunk(2, 1)
-        return torch.distributions.Normal(mean, log_scale.exp()).rsample()
+        return torch.distributions.Normal(mean, log_scale.exp(), validate_args=True).rsample()
 
 
 @pytest.mark.parametrize("stacked", [True, False])

@@ -1,1 +1,1 @@
-"""The Ray job: Optuna chooses and prunes trials, Ray Tune runs them in packs."""
+"""The Ray job: Optuna chooses settings, rungs prune them, and Ray Tune runs them in packs."""
