@@ -91,13 +91,38 @@ class Shared(nn.Linear):
         return super().forward(inputs) * min(1, Shared.calls / 1000)
 
 
+CLOCK = {"calls": 0}
+
+
+class Late(nn.Linear):
+    def forward(self, inputs):
+        CLOCK["calls"] += 1
+        return super().forward(inputs) * (2 if CLOCK["calls"] > 10**5 else 1)
+
+
+class Tallying(nn.Linear):
+    def forward(self, inputs):
+        CLOCK["calls"] += 1
+        return super().forward(inputs)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(Teaching, "changes its frozen parameter teacher.weight"), (lambda: Shared(6, 3), "outside the model")],
+    [
+        (Teaching, "changes its frozen parameter teacher.weight"),
+        (lambda: Shared(6, 3), "outside the model"),
+        (lambda: Late(6, 3), "outside the model"),
+    ],
 )
 def test_state_that_trials_would_share_is_refused(model, message):
     with pytest.raises(ValueError, match=message):
         facts(own(model))
+
+
+def test_a_count_that_changes_no_result_is_allowed_and_left_as_it_was():
+    before = CLOCK["calls"]
+    facts(own(lambda: Tallying(6, 3)))
+    assert before < CLOCK["calls"] < before + 1000
 
 
 class Remembering(nn.Linear):

@@ -45,6 +45,26 @@ class SharedCount(Keeping):
         super().step()
 
 
+def _ticker():
+    ticks = 0
+
+    def tick():
+        nonlocal ticks
+        ticks += 1
+        return ticks
+
+    return tick
+
+
+tick = _ticker()
+
+
+class Resting(torch.optim.SGD):
+    def step(self):
+        if tick() % 5000:
+            super().step()
+
+
 class Adapting(Keeping):
     def step(self):
         self.param_groups[0]["lr"] *= 0.99
@@ -110,6 +130,7 @@ def check(use, schedule="constant", **space):
         (f"{HERE}:Rateless", {"schedule": "cosine"}, "schedule `cosine` would do nothing"),
         ("pytorch_optimizer:AdaFactor", {"lr": 0.1, "schedule": "step"}, "would do nothing"),
         (f"{HERE}:SharedCount", {}, "cannot be resumed"),
+        (f"{HERE}:Resting", {}, "cannot be resumed"),
         ("pytorch_optimizer:AdaHessian", {}, "second derivatives"),
         ("torch.optim:Muon", {}, "name a subclass"),
     ],

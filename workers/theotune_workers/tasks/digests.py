@@ -150,13 +150,13 @@ def _holds_hooks(name: str, value: Any) -> bool:
     return "_hooks" in name and isinstance(value, dict)
 
 
-def _is_users(module: Any) -> bool:
+def is_users(module: Any) -> bool:
     return isinstance(module, ModuleType) and not is_installed(module.__name__, vars(module).get("__file__"))
 
 
 def _class_parts(kind: type) -> list[Any]:
     name = [kind.__module__, kind.__qualname__]
-    if kind.__module__ in sys.modules and not _is_users(sys.modules[kind.__module__]):
+    if kind.__module__ in sys.modules and not is_users(sys.modules[kind.__module__]):
         return name
     own = (
         (key, value)
@@ -178,6 +178,6 @@ def _function_parts(function: FunctionType) -> list[Any]:
     for one in scopes:  # it grows by the user's modules that the function names
         for value in (one[name] for name in names if name in one):
             read.append(value)
-            if _is_users(value) and not any(vars(value) is known for known in scopes):
+            if is_users(value) and not any(vars(value) is known for known in scopes):
                 scopes.append(vars(value))
     return [*parts, function.__code__, function.__defaults__, function.__kwdefaults__, closure, read]

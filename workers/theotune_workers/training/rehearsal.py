@@ -6,6 +6,7 @@ from itertools import cycle, islice
 import torch
 
 from theotune_workers.tasks.workload import Workload
+from theotune_workers.training.counters import Counters
 from theotune_workers.training.learner import Learner
 from theotune_workers.training.lockstep import Lockstep
 from theotune_workers.training.mishaps import Mishap
@@ -27,19 +28,27 @@ class Rehearsal:
         return self._learner.mishap
 
     def resumes(self) -> bool:
-        """Whether a learner made from a checkpoint goes on as the original does."""
-        learner, resumed = self._learner, self._new_learner()
-        resumed.load(from_bytes(to_bytes(learner.checkpoint(self._workload))))
-        start = learner.weights.vector.clone()
+        """Whether a learner made from a checkpoint goes on as the original does, however much later."""
+        learner, counters = self._learner, Counters()
+        checkpoint, start = to_bytes(learner.checkpoint(self._workload)), learner.weights.vector.clone()
         self._train(learner)
-        self._train(resumed)
         if learner.mishap or not learner.weights.vector.isfinite().all():
             return True  # the trials themselves will show that
-        if resumed.mishap:
-            raise resumed.mishap.error
         exact = self._workload.device.type == "cpu" and torch.get_num_threads() == 1
-        gap, move = (torch.dist(learner.weights.vector, other) for other in (resumed.weights.vector, start))
-        return bool(gap <= (1e-4 if exact else 0.2) * move)
+        tolerance = (1e-4 if exact else 0.2) * torch.dist(learner.weights.vector, start)
+
+        def repeats() -> bool:
+            resumed = self._new_learner()
+            resumed.load(from_bytes(checkpoint))
+            self._train(resumed)
+            if resumed.mishap:
+                raise resumed.mishap.error
+            return bool(torch.dist(learner.weights.vector, resumed.weights.vector) <= tolerance)
+
+        if not repeats():
+            return False
+        with counters.wound_forward() as any_moved:
+            return not any_moved or repeats()
 
     def follows_its_rate(self) -> bool:
         """False if the weights move, and move just the same at a tenth of the rate."""
