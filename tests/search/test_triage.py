@@ -15,14 +15,14 @@ from theotune_workers.search.triage import WITNESSES, Triage, respond
 OWN_DOING = ["raised", "crashed", "hung", "memory", "killed", "lost"]
 
 
-def run(fault_of, settings=16, optimizers="a", pack_size=16, slots=2, seed=0):
+def run(fault_of, settings=16, optimizers="a", pack_size=16, slots=2, seed=0, triage=None):
     """Runs one stage. `fault_of` sees an errand and those beside it, which end in a random order."""
     trials = [
         TrialRecord(id=f"{label}{n}", optimizer=label, setting=n, params={"lr": n}, seed=0, phase="search")
         for label in optimizers
         for n in range(settings)
     ]
-    triage, live, faults, chance = Triage(), [], 0, random.Random(seed)
+    triage, live, faults, chance = triage or Triage(), [], 0, random.Random(seed)
     triage.pack_size, triage.optimizers = pack_size, optimizers
     triage.add(Stage(trials, 5), slots)
     while live or (triage.waiting and not triage.common_fault):
@@ -106,6 +106,14 @@ def test_a_fault_of_nearly_all_trials_spares_the_rest(sound):
     assert triage.common_fault is None
     assert len(not_completed(trials)) > WITNESSES
     assert not sound & not_completed(trials)
+
+
+@pytest.mark.parametrize("kind", ["crashed", "hung"])
+def test_survivors_that_all_fall_leave_the_search_free_to_promote_others(kind):
+    after_a_rung, _, _ = run(lambda *_: None)
+    triage, trials, _ = run(lambda *_: kind, triage=after_a_rung)
+    assert triage.common_fault is None
+    assert {trial.state for trial in trials.values()} == {"failed"}
 
 
 def test_a_fault_in_loading_is_no_reason_to_split_a_pack():

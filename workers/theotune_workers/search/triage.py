@@ -14,7 +14,7 @@ from theotune_workers.search.procedure import Stage
 Response = Literal["retry", "retry alone", "halve", "scatter", "blame"]
 
 WITNESSES = 12
-"""Trials that must fail, with none through the stage, to show that a fault is common to all."""
+"""Trials that must fail, with none through any stage, to show that a fault is common to all."""
 _HANG_WEIGHT = 3  # a hang takes minutes to see
 _ACCIDENTS = {"killed": 1, "lost": 2, "crowded": 6}
 """How often in a row these may happen to anyone."""
@@ -43,9 +43,12 @@ class Triage:
         self.waiting: deque[Errand] = deque()
         self.pack_size = 1
         self.optimizers: Collection[str] = ()
+        self._reached = False
+        """Whether any trial has come through any stage. Faults after that are those of the few survivors."""
         self._begin(Stage([], 0))
 
     def add(self, stage: Stage, slots: int) -> None:
+        self._reached = self._reached or self._stage.reached
         self._begin(stage)
         self.waiting.extend(self._packs(stage.trials, self.pack_size, slots))
 
@@ -101,7 +104,7 @@ class Triage:
         )
 
     def _begin(self, stage: Stage) -> None:
-        self._stage, self._reached = stage, False
+        self._stage = stage
         self._faults = self._evidence = 0
         self._guilty: list[TrialRecord] = []
         self._witnesses: list[TrialRecord] = []
