@@ -192,9 +192,11 @@ class Client:
 
     def hand_over_environment(self, experiment: Json) -> None:
         """Has this home's service go on with the owner's unfinished experiment in this environment."""
+        from theotune_spaces.messages import may_train_again
         from theotune_spaces.spec import Spec
 
-        concerned = experiment["owner"] == "owner" and experiment["state"] not in ("succeeded", "cancelled")
+        unfinished = may_train_again(experiment["state"], experiment["progress"]["states"])
+        concerned = unfinished and experiment["owner"] == "owner"
         if concerned and handover.possible(self.token) and Spec(**experiment["spec"]).needs_code:
             handover.replace(experiment["id"])
 

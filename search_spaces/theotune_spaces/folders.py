@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-_FOLDERS = ("cache", "environments", "files", "logs", "mlflow")
+ENVIRONMENTS = "theotune-environments"  # a project may well have an `environments` of its own
+_FOLDERS = ("cache", ENVIRONMENTS, "files", "logs", "mlflow")
 _FILES = (
     *("service.json", "service.lock", "service.new", "service.url", "setup.lock"),
     *("theotune.db", "theotune.db-shm", "theotune.db-wal", "theotune.new", "token", "token.new"),

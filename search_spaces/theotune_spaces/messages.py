@@ -1,7 +1,8 @@
 """What the service and a job say to each other. All of it is strict JSON: a non-finite score is null."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel
 
@@ -16,6 +17,11 @@ METHOD = 2
 """Rises when a release corrects what some trials compute. `verdict/superseded.py` says which."""
 UNKNOWN_SOFTWARE = "mixed"
 """In place of a hash, where nobody can say what trained a trial. Such a trial is never reused."""
+
+
+def may_train_again(state: str, trial_states: Mapping[Any, int]) -> bool:
+    """Whether an experiment is unfinished, or has failed trials that `resume` would retry."""
+    return bool(trial_states.get("failed")) if state == "succeeded" else state != "cancelled"
 
 
 class TaskFacts(BaseModel):
@@ -46,6 +52,10 @@ class TaskFacts(BaseModel):
     """For the user's own task, the training loss, validation loss and score of a seeded, untrained model."""
     optimizers: dict[str, str | None] = {}
     """By label, for the user's optimizers, a hash of the code and of what it does; null if unsure."""
+    moves: dict[str, float] = {}
+    """By label, how far the user's optimizers move the weights of a small problem, where that repeats."""
+    changed: list[str] = []
+    """The labels whose trials were not all trained by the same code of the user's, or the same packages."""
 
 
 class Epoch(BaseModel):

@@ -10,6 +10,7 @@ from theotune_service.context import Context
 from theotune_service.errors import NotFound
 from theotune_service.storage import experiments
 from theotune_spaces import code_cache
+from theotune_spaces.messages import may_train_again
 
 UNUSED_SECONDS = 86_400
 """How long an upload or an environment waits for an experiment."""
@@ -47,7 +48,8 @@ def _expire_environments(service: Context) -> None:
     for path in service.environments.folder.glob("*"):
         try:
             with service.database.transaction() as db:
-                spent = experiments.get(db, path.stem).state in ("succeeded", "cancelled")
+                found = experiments.get(db, path.stem)
+            spent = not may_train_again(found.state, found.progress.states)
         except NotFound:  # a submission that is under way, or whose command was killed
             spent = time.time() - path.stat().st_mtime > UNUSED_SECONDS
         if spent:

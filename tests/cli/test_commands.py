@@ -82,7 +82,8 @@ def test_a_home_in_the_specs_folder_is_not_uploaded(tmp_path, monkeypatch, home,
     spec, _ = specs.load({"task": "mine:task", "optimizers": ["sgd"], "include": include})
     (tmp_path / "mine.py").touch()
     before = bundle(spec, tmp_path)
-    state = ["token", "theotune.db", "files/incoming/x", "cache/code-1/mine.py", "environments/1.json"]
+    state = ["token", "theotune.db", "files/incoming/x", "cache/code-1/mine.py"]
+    state.append("theotune-environments/1.json")
     for name in [f"{folder}/{name}" for folder in (home, "an-earlier-home") for name in state]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("secret")

@@ -133,12 +133,32 @@ def test_only_an_upload_that_no_experiment_names_expires(service, api, monkeypat
 
 
 def test_an_environment_is_kept_only_while_its_experiment_can_go_on(service, api):
-    ids = [api.post("/experiments", json=SPEC).json()["id"] for _ in range(2)]
-    for id, verb in zip(ids, ("pause", "cancel"), strict=True):
-        service.environments.write(id, Environment("python", {"KEY": "secret"}))
-        api.post(f"/experiments/{id}/{verb}")
+    paused, cancelled, retriable, done = jobs = [Job(service, api) for _ in range(4)]
+    for job in jobs:
+        service.environments.write(job.id, Environment("python", {"KEY": "secret"}))
+    api.post(f"/experiments/{paused.id}/pause")
+    api.post(f"/experiments/{cancelled.id}/cancel")
+    retriable.report(progress(retriable.declare()[0], [0.5], "failed"), ending="succeeded")
+    done.report(ending="succeeded")
     leftovers.expire(service)
-    assert [bool(service.environments.read(id)) for id in ids] == [True, False]
+    assert [bool(service.environments.read(job.id)) for job in jobs] == [True, False, True, False]
+
+
+def test_a_project_that_is_a_home_keeps_its_own_files(service, monkeypatch):
+    own = service.settings.home / "environments" / "maze.py"
+    own.parent.mkdir()
+    own.touch()
+    monkeypatch.setattr(leftovers, "UNUSED_SECONDS", -1)
+    leftovers.expire(service)
+    assert own.exists()
+
+
+def test_deleting_spares_an_upload_that_was_just_sent_again(service, api):
+    job = Job(service, api, code={"a.py": ""})
+    job.report(ending="succeeded")
+    code = api.post("/code", content=archive({"a.py": ""})).json()["id"]
+    api.delete(f"/experiments/{job.id}").raise_for_status()
+    assert api.post("/experiments", json=SPEC, params={"code": code}).status_code == 201
 
 
 def test_deleting_clears_the_cache_of_code_but_for_what_a_worker_holds(service, api):

@@ -149,8 +149,9 @@ def delete(service: Service, experiment: Found) -> None:
     """Deletes an experiment that is neither queued nor running, with its trials, files and MLflow runs."""
     with service.database.transaction(write=True) as db:
         experiments.remove(db, experiment.id)
-        if experiment.code and not experiments.uses_code(db, experiment.code):
-            service.files.drop_code(experiment.code)
+        code = experiment.code
+        if code and not (experiments.uses_code(db, code) or service.files.awaits_use(code)):
+            service.files.drop_code(code)
     leftovers.of_deleted(service, experiment.id)
     service.deleted.set()
     service.queue_changed.set()

@@ -80,10 +80,10 @@ class Environment:
 
 
 class Environments:
-    """The files in a home's `environments/`, each named after its experiment."""
+    """The files of a home's stored environments, each named after its experiment."""
 
     def __init__(self, home: Path) -> None:
-        self.folder = home / "environments"
+        self.folder = home / folders.ENVIRONMENTS
 
     def path(self, id: str) -> Path:
         return self.folder / f"{id}.json"

@@ -64,13 +64,15 @@ class Files:
 
     def keep_upload(self, source: Path, id: str) -> None:
         """Stores uploaded code. Until `note_use`, it counts as unused."""
-        if not self.code(id).exists() or (self._unused / id).exists():
-            self._unused.mkdir(exist_ok=True)
-            (self._unused / id).touch()
+        self._unused.mkdir(exist_ok=True)
+        (self._unused / id).touch()
         self.share(source, self.code(id))
 
     def note_use(self, code: str) -> None:
         (self._unused / code).unlink(missing_ok=True)
+
+    def awaits_use(self, code: str) -> bool:
+        return (self._unused / code).exists()
 
     def unused_code(self, older_than_seconds: float) -> list[str]:
         found = []
