@@ -4,6 +4,7 @@ Every function may be called twice with the same message, as a job repeats whate
 """
 
 import math
+from collections.abc import Iterator
 
 from sqlalchemy import Connection
 
@@ -25,7 +26,7 @@ from theotune_spaces.spec import is_own
 
 def record_facts(db: Connection, files: Files, experiment: Experiment, facts: TaskFacts) -> None:
     if experiment.facts:
-        facts = _reconciled(experiment.facts, facts)
+        facts = _reconciled(experiment.facts, facts, list(experiment.spec.optimizers))
         if (facts.software, facts.optimizers) != (experiment.facts.software, experiment.facts.optimizers):
             trials.bar_from_reuse(db, experiment.id)
     key = _comparison(db, experiment, facts, _upload(files, experiment))
@@ -33,17 +34,9 @@ def record_facts(db: Connection, files: Files, experiment: Experiment, facts: Ta
     experiments.recount(db, experiment.id)
 
 
-def _reconciled(first: TaskFacts, now: TaskFacts) -> TaskFacts:
+def _reconciled(first: TaskFacts, now: TaskFacts, labels: list[str]) -> TaskFacts:
     """A later worker's facts, without what it and the first disagree on. Refuses another task."""
-    causes = {"fingerprint": "data", "precision": "precision", "parameters": "model", "direction": "metric"}
-    differing = {cause: name for name, cause in causes.items() if getattr(first, name) != getattr(now, name)}
-    tolerance = 2e-2 if now.device == "cuda" or now.precision == "bfloat16" else 1e-4
-    losses = zip(first.untrained[:2], now.untrained[:2], strict=False)
-    if not all(math.isclose(one or 0, other or 0, rel_tol=tolerance, abs_tol=1e-6) for one, other in losses):
-        differing.setdefault("model or loss", "untrained")
-    if first.metric != now.metric:
-        differing.setdefault("metric", "metric")
-    for cause, name in differing.items():
+    for cause, name in _differences(first, now):
         raise Conflict(
             f"A worker's {cause} differs from the one that this experiment began with "
             f"({name} {getattr(now, name)} against {getattr(first, name)}). "
@@ -51,17 +44,33 @@ def _reconciled(first: TaskFacts, now: TaskFacts) -> TaskFacts:
         )
     # Upgraded in mid-search, or nodes differ: from now on nobody can say what trained a trial.
     same = (first.software, first.built) == (now.software, now.built)
+    others = [label for label, code in now.optimizers.items() if code != first.optimizers.get(label, "")]
     return now.model_copy(
         update={
             "method": first.method,
             "software": now.software if same else UNKNOWN_SOFTWARE,
             "built": now.built if now.built == first.built else None,
-            "optimizers": {
-                label: code if code == first.optimizers.get(label) else None
-                for label, code in now.optimizers.items()
-            },
+            "optimizers": now.optimizers | dict.fromkeys(others),
+            "changed": [
+                label for label in labels if now.built != first.built or label in (*first.changed, *others)
+            ],
         }
     )
+
+
+def _differences(first: TaskFacts, now: TaskFacts) -> Iterator[tuple[str, str]]:
+    """What a worker has built differently, and the fact that shows it."""
+    causes = {"fingerprint": "data", "precision": "precision", "parameters": "model", "direction": "metric"}
+    for name, cause in (causes | {"metric": "metric"}).items():
+        if getattr(first, name) != getattr(now, name):
+            yield cause, name
+    tolerance = 2e-2 if now.device == "cuda" or now.precision == "bfloat16" else 1e-4
+    losses = zip(first.untrained[:2], now.untrained[:2], strict=False)
+    if not all(math.isclose(one or 0, other or 0, rel_tol=tolerance, abs_tol=1e-6) for one, other in losses):
+        yield "model or loss", "untrained"
+    for label, move in first.moves.items():
+        if not math.isclose(move, now.moves.get(label, move), rel_tol=2e-2):  # some step in bfloat16
+            yield f"optimizer {label}", "moves"
 
 
 def _comparison(db: Connection, experiment: Experiment, facts: TaskFacts, upload: identity.Upload) -> str:

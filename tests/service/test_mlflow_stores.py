@@ -309,3 +309,18 @@ def test_an_upload_that_hangs_holds_up_no_run(service, api, lab):
         finally:
             with model.open("wb"):
                 model.unlink()
+
+
+def test_a_retried_trial_gets_a_new_run_in_place_of_the_old(service, api, lab):
+    job = Job(service, api)
+    (trial,) = job.declare((0.1,))
+    job.report(progress(trial, [0.1, 0.1], "failed"), ending="failed")
+    with mirroring(service):
+        mirrored(job)
+        api.post(f"/experiments/{job.id}/resume").raise_for_status()
+        job.start()
+        job.report(progress(trial, CURVE), ending="succeeded")
+        runs = lab.client.search_runs([mirrored(job)["mlflow_experiment_id"]])
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    history = lab.client.get_metric_history(job.trials()[0]["mlflow_run_id"], "validation")
+    assert [point.value for point in history] == CURVE

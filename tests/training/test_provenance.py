@@ -1,6 +1,7 @@
 """Whatever changes a result changes what its trials are keyed on, and little else does."""
 
 import itertools
+import random
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from tests.training.packs import CPU
 from theotune_spaces.messages import UNKNOWN_SOFTWARE
 from theotune_spaces.resolve import resolve
 from theotune_workers.tasks.load import load_workload
+from theotune_workers.training.provenance import move_of
 from theotune_workers.training.survey import survey
 
 TASK = """
@@ -113,6 +115,21 @@ def test_what_changes_the_task_changes_its_hash_alone(surveyed, change, tmp_path
     change(tmp_path, monkeypatch)
     other_task, other_optimizer = surveyed()
     assert other_task != task and other_optimizer == optimizer
+
+
+class Unseeded(torch.optim.SGD):
+    def step(self):
+        self.param_groups[0]["lr"] = random.SystemRandom().random()
+        super().step()
+
+
+def test_an_optimizers_move_is_that_of_two_steps_down_a_bowl_unless_it_varies():
+    def move(use):
+        return move_of(resolve({"task": "toy", "optimizers": {"mine": {"use": use}}}).optimizers["mine"])
+
+    start = torch.randn(4, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert move("torch.optim:SGD") == pytest.approx(float(start.norm()) * (1 - 0.999**2))
+    assert move(f"{__name__}:Unseeded") is None
 
 
 def test_what_changes_the_optimizer_changes_its_hash_alone(surveyed, tmp_path):

@@ -24,7 +24,6 @@ from theotune_service.storage.attempts import Attempt
 from theotune_spaces.messages import (
     FINISHED,
     METHOD,
-    UNKNOWN_SOFTWARE,
     Assignment,
     Login,
     Orders,
@@ -140,9 +139,7 @@ def reopen(job: Calling, body: Message) -> None:
         if not pruned:
             return
         with experiments.counting(db, experiment, pruned):
-            trials.reopen(db, pruned)
-        if experiment.facts and experiment.facts.software == UNKNOWN_SOFTWARE:
-            trials.bar_from_reuse(db, experiment.id)
+            experiments.reopen(db, experiment, pruned)
         logs.note(db, experiment.id, f"Pruned trials that go on after all: {', '.join(pruned)}.")
 
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 MARK = "theotune.experiment"
 STAMP = "theotune.stamp"
 RUN_KEY = "theotune.key"
-"""The tag of each of our runs: a trial's id, or an optimizer's name."""
+"""The tag of each of our runs: a trial's id with its restarts, or an optimizer's name."""
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not on traces
 _NOT_THERE = ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
 

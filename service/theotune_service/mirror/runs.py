@@ -70,9 +70,12 @@ class Runs:
         notes = {"theotune.state": trial.state, "theotune.reused_from": trial.reused_from}
         news = {name: value for name, value in notes.items() if value}
         tags = {"mlflow.parentRunId": self._parent(trial.optimizer), "theotune.phase": trial.phase} | news
-        if trial.id not in self._ids:
+        *earlier, key = (f"{trial.id}:{n}" if n else trial.id for n in range(entry.restarts + 1))
+        if key not in self._ids:
             news = {}  # they come with the new run, which spares MLflow a transaction
-        run = self._run(trial.id, f"{trial.optimizer} {setting} seed={trial.seed}"[:250], tags)
+            for run in filter(None, map(self._ids.get, earlier)):  # its curve cannot be taken back
+                self._client.delete_run(run)
+        run = self._run(key, f"{trial.optimizer} {setting} seed={trial.seed}"[:250], tags)
         metrics = [
             self._metric(name, getattr(epoch, name), epoch.epoch)
             for epoch in reversed(entry.epochs)  # or MLflow rewrites its "latest" row at every point
@@ -84,8 +87,7 @@ class Runs:
                 "test": trial.test,
                 "epochs_spent": trial.epochs_spent,
             }
-            moment = self._epoch_zero_ms + trial.epochs_done  # later, once a pruned trial has gone on
-            metrics += [Metric(name, value, moment, 0) for name, value in final.items() if value is not None]
+            metrics += [self._metric(name, value, 0) for name, value in final.items() if value is not None]
         params = [Param(name, str(value)) for name, value in trial.params.items()]
         params += [
             *self._task,

@@ -27,6 +27,7 @@ class Entry:
     trial: Trial
     number: int
     changes: int
+    restarts: int
     mirrored_epoch: int
     epochs: list[Epoch]
     """Those to send now."""
@@ -57,20 +58,20 @@ def entries(db: Connection, experiment_id: str, after: int, limit: int) -> list[
             query = select(epochs).where(epochs.c.trial_id == row.id).order_by("epoch")
             rows = db.execute(query.where(epochs.c.epoch.between(row.mirrored_epoch + 1, last)))
             news = [Epoch.model_validate(epoch._asdict()) for epoch in rows]
-        found.append(
-            Entry(Trial.model_validate(row._asdict()), row.number, row.changes, row.mirrored_epoch, news)
-        )
+        trial = Trial.model_validate(row._asdict())
+        found.append(Entry(trial, row.number, row.changes, row.restarts, row.mirrored_epoch, news))
     return found
 
 
 def clear(db: Connection, sent: list[Entry]) -> None:
     """Takes off the changes that were sent. Any that came meanwhile stay."""
-    statement = update(trials).where(trials.c.id == bindparam("trial"))
+    statement = update(trials).where(trials.c.id == bindparam("trial"), trials.c.restarts == bindparam("run"))
     db.execute(
         statement.values(changes=trials.c.changes - bindparam("seen")),
         [
             {
                 "trial": entry.trial.id,
+                "run": entry.restarts,
                 "seen": entry.changes,
                 "mlflow_run_id": entry.trial.mlflow_run_id,
                 "mirrored_epoch": entry.epochs[-1].epoch if entry.epochs else entry.mirrored_epoch,

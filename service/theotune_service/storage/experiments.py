@@ -11,9 +11,9 @@ from theotune_service.errors import Conflict, NotFound, QueueFull
 from theotune_service.records import ENDED, Experiment, ExperimentState, Progress
 from theotune_service.storage import backlog, logs, progress
 from theotune_service.storage.tables import attempts, experiments, now, trials
-from theotune_service.storage.trials import in_state, reopen
+from theotune_service.storage.trials import bar_from_reuse, in_state, start_over
 from theotune_spaces import limits
-from theotune_spaces.messages import FINISHED
+from theotune_spaces.messages import FINISHED, UNKNOWN_SOFTWARE
 from theotune_spaces.plan import plan
 from theotune_spaces.spec import Spec
 
@@ -151,12 +151,19 @@ def resume(db: Connection, id: str) -> Experiment:
         raise Conflict(f"Experiment {id} has succeeded, and has no failed trial to try again.")
     move(db, id, "queued")
     if failed:
-        reopen(db, failed)
+        reopen(db, experiment, failed)
         logs.note(db, id, f"Failed trials to try again: {len(failed):,}.")
         recount(db, id)
     if failed or experiment.state in ENDED:  # a job that is still there believes otherwise
         db.execute(update(attempts).where(attempts.c.experiment_id == id).values(leave=True))
     return get(db, id)
+
+
+def reopen(db: Connection, experiment: Experiment, trial_ids: list[str]) -> None:
+    """Queues finished trials again. Their reuse keys hold only if the code has not changed since."""
+    start_over(db, trial_ids)
+    if (facts := experiment.facts) and (facts.software == UNKNOWN_SOFTWARE or facts.changed):
+        bar_from_reuse(db, experiment.id)
 
 
 def settle(db: Connection, id: str) -> None:

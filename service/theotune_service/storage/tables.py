@@ -107,6 +107,7 @@ trials = Table(
     Column("changes", Integer, nullable=False, default=1),  # those that MLflow has not seen
     Column("mirrored_epoch", Integer, nullable=False, default=0),
     Column("mlflow_run_id", Text),
+    Column("restarts", Integer, nullable=False, server_default="0"),  # each has a run of its own there
     Index("ix_trials_order", "experiment_id", "number"),
     Index("ix_trials_changes", "experiment_id", "changes"),
 )

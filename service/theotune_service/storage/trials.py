@@ -67,9 +67,8 @@ def curves(db: Connection, trial_ids: Iterable[str]) -> dict[str, list[Epoch]]:
 
 def twins(db: Connection, reuse_keys: list[str]) -> dict[str, Trial]:
     """For each key, the finished trial that went furthest."""
-    usable = trials.c.state.in_(["pruned", "diverged"]) | (
-        (trials.c.state == "completed") & ((trials.c.phase == "search") | trials.c.has_model)
-    )
+    whole = trials.c.error.is_(None) & ((trials.c.phase == "search") | trials.c.has_model)
+    usable = trials.c.state.in_(["pruned", "diverged"]) | ((trials.c.state == "completed") & whole)
     found = {}
     for batch in in_batches(reuse_keys):
         query = _SELECT.add_columns(trials.c.reuse_key).where(trials.c.reuse_key.in_(batch), usable)
@@ -123,10 +122,11 @@ def in_state(db: Connection, experiment_id: str, state: TrialState) -> list[str]
     return list(db.scalars(query))
 
 
-def reopen(db: Connection, ids: list[str]) -> None:
+def start_over(db: Connection, ids: list[str]) -> None:
     """Queues finished trials to train from the start. They keep their probes, by which others were judged."""
     afresh = Outcome().model_dump(exclude={"probes"})
     afresh |= {"checkpoint_epoch": 0, "has_model": False, "reused_from": None}
+    afresh |= {"restarts": trials.c.restarts + 1, "mirrored_epoch": 0, "mlflow_run_id": None}
     for batch in in_batches(ids):
         db.execute(delete(epochs).where(epochs.c.trial_id.in_(batch)))
         db.execute(

@@ -5,7 +5,7 @@ from theotune_service.verdict import notation
 from theotune_service.verdict.rows import Row, Split
 from theotune_service.verdict.significance import ALPHA
 from theotune_spaces.messages import Phase, TaskFacts
-from theotune_spaces.spec import TaskSpec, is_own
+from theotune_spaces.spec import TaskSpec
 
 _NAMED = 4  # more rivals than this are counted, not named
 
@@ -63,8 +63,11 @@ def notes(rows: list[Row], task: TaskSpec, facts: TaskFacts | None, state: str, 
         said.append(
             f"{reused:,} of {finished:,} trials were reused from earlier experiments, not trained again."
         )
-    if facts.method > 1 and is_own(task.name) and facts.built is None:
-        said.append("The task's code, or what it builds, was not the same on all workers or throughout.")
+    if changed := [row.title for row in rows if row.optimizer in facts.changed]:
+        said.append(
+            f"The code or the packages that trained {notation.listing(changed)} were not the same on all "
+            "workers or throughout."
+        )
     budgets = [row.settings for row in rows]
     if state == "succeeded" and min(budgets) < max(budgets):
         said.append(

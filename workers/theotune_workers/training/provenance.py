@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +60,6 @@ def of_task(workload: OwnTask, initial: nn.Module) -> Provenance:
 
 def of_optimizer(entry: OptimizerSpec, rehearsal: int) -> str | None:
     """A hash of the class, its source and what it does to a small problem; None where that is unsure."""
-    kind = optimizer_class(entry.use)
     values = (value for domain in entry.space.values() for value in values_of(domain))
     names = [entry.use, *sorted({str(value) for value in values if named_class(value)})]
     files = [sources(name.partition(":")[0]) for name in names]
@@ -67,19 +67,42 @@ def of_optimizer(entry: OptimizerSpec, rehearsal: int) -> str | None:
         (optimizer_class(name), sorted((f.own | f.surroundings).items()))
         for name, f in zip(names, files, strict=True)
     ]
-    # Only arguments without a default come from the spec, so that another search space hashes alike.
-    needed = (name for name, one in inspect.signature(kind).parameters.items() if _is_required(one))
+    if (tried := _tried(entry, rehearsal)) is None:
+        return None
+    digest = Digest((code, *tried), files[0].folder)
+    return Digest((digest.text, installed_code(digest.modules))).text if digest.whole else None
+
+
+def move_of(entry: OptimizerSpec) -> float | None:
+    """How far an optimizer moves the weights of a small problem; None unless every worker would agree."""
+    if any(len(values_of(entry.space[name])) > 1 for name in _needed(entry) if name != "lr"):
+        return None
+    tries = _tried(entry, 0), _tried(entry, 0)
+    moves = [torch.dist(weights, _start()).item() for _, weights in filter(None, tries)]
+    return moves[0] if len(moves) == 2 and moves[0] == moves[1] and math.isfinite(moves[0]) else None
+
+
+def _needed(entry: OptimizerSpec) -> list[str]:
+    """Only arguments without a default come from the spec, so that another search space hashes alike."""
+    parameters = inspect.signature(optimizer_class(entry.use)).parameters
+    return [name for name, one in parameters.items() if _is_required(one) and name in entry.space]
+
+
+def _tried(entry: OptimizerSpec, rehearsal: int) -> tuple[torch.optim.Optimizer, nn.Parameter] | None:
     first = some_settings(entry, rehearsal)[0]
-    own = {name: 1e-3 if name == "lr" else first[name] for name in needed if name in first}
+    own = {name: 1e-3 if name == "lr" else first[name] for name in _needed(entry)}
     try:
-        seed_globals(0, _CPU)
-        weights = nn.Parameter(torch.randn(4, 4, dtype=torch.float64))
+        weights = nn.Parameter(_start())
         optimizer = build_optimizer(entry.use, [weights], own, 0.0, Noise(0))
         _step_twice(optimizer, weights)
     except (Exception, SystemExit):
         return None
-    digest = Digest((code, optimizer, weights), files[0].folder)
-    return Digest((digest.text, installed_code(digest.modules))).text if digest.whole else None
+    return optimizer, weights
+
+
+def _start() -> torch.Tensor:
+    seed_globals(0, _CPU)
+    return torch.randn(4, 4, dtype=torch.float64)
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:

@@ -31,6 +31,7 @@ def survey(
         software = software if untrained else UNKNOWN_SOFTWARE
     own = {label: entry for label, entry in spec.optimizers.items() if is_own(entry.use)}
     optimizers = {label: provenance.of_optimizer(entry, rehearsal) for label, entry in own.items()}
+    moves = {label: provenance.move_of(entry) for label, entry in own.items()}
     for entry in own.values():
         check_optimizer(workload, model, entry, rehearsal)
     return TaskFacts(
@@ -49,4 +50,5 @@ def survey(
         built=built,
         untrained=untrained,
         optimizers=optimizers,
+        moves={label: move for label, move in moves.items() if move is not None},
     )

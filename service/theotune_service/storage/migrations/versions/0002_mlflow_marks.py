@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("experiments", sa.Column("mlflow_stamp", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("experiments", sa.Column("mlflow_error", sa.Text(), nullable=True))
+    op.add_column("trials", sa.Column("restarts", sa.Integer(), nullable=False, server_default="0"))
     op.create_table(
         "mlflow_artifacts",
         sa.Column("run_id", sa.Text(), nullable=False),
