@@ -163,6 +163,11 @@ def test_a_dataset_that_raises_for_every_trial_soon_fails_the_experiment(search,
     assert "OSError: the disk is gone" in experiment["error"]
 
 
+def test_a_refusal_is_told_without_our_frames(search):
+    experiment, _, _ = search(SPEC | {"optimizers": {"own": {"use": "torch.optim:SGD", "momentun": 0.9}}})
+    assert experiment["error"].startswith("ValueError: torch.optim:SGD has no argument 'momentun'")
+
+
 def test_an_impossible_allocation_ends_its_trial_alone(search, monkeypatch):
     class Greedy(bench.Pack):
         def __init__(self, spec, workload, device, trials, checkpoints):

@@ -59,7 +59,7 @@ class Bench:
                 raise
             fault = faults.of_exception(error, loading)
             if loading and fault.kind != "memory":
-                yield Answer(mistake=fault.details)
+                yield Answer(mistake=faults.mistake(error))
                 return
             if not loading and self._device.type == "cuda":
                 torch.cuda.synchronize()  # raises, and so ends this worker, if the device is spoilt

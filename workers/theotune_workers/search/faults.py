@@ -1,7 +1,9 @@
 """Why an errand ended early, read from an exception or from what a dead worker left behind."""
 
+import functools
 import re
 import traceback
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -19,6 +21,7 @@ _SIGNALS = {
     "Floating point exception": "SIGFPE",
     "Floating-point exception": "SIGFPE",
 }
+_OURS = str(Path(__file__).parents[1]), functools.__file__
 _HANG_REMEDY = "If it is only slow, raise `resources.hang_seconds`."
 
 
@@ -52,6 +55,15 @@ def of_exception(error: BaseException, loading: bool = False) -> Fault:
         else f"raised {type(error).__name__}."
     )
     return Fault(kind="raised", cause=cause, details=details, loading=loading)
+
+
+def mistake(error: BaseException) -> str:
+    """An error in the user's code or spec, with their frames alone, unless it may be a fault in ours."""
+    told = traceback.TracebackException.from_exception(error)
+    last = told.stack[-1]
+    if not last.filename.startswith(_OURS) or (last.line or "").startswith("raise "):
+        told.stack[:] = [frame for frame in told.stack if not frame.filename.startswith(_OURS)]
+    return "".join(told.format())
 
 
 def of_death(rays_report: str, pid: int, last_words: str | None) -> Fault:
