@@ -30,6 +30,14 @@ def stack(tmp_path_factory):
         yield running
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two processes, each with a fixed order. The tests that start Ray take turns in one, and often wait."""
+    for item in items:
+        ray = item.path.parent.name == "stack" or "stack" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("ray" if ray else "plain"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI provides all that the tests need, so there a skip is a failure."""

@@ -68,6 +68,7 @@ def test_code_that_crashes_or_hangs_as_it_is_loaded_fails_the_experiment_with_it
     assert f"in {deed}" in experiment["error"]
 
 
+@pytest.mark.faults  # it needs the machine to itself
 def test_rays_memory_monitor_ends_only_the_trial_that_fills_the_memory(code, gate, tmp_path):
     """Ray is told that the machine is full at 5.5 GB more than it holds now, so it never really is."""
     full = min(0.9, (get_used_memory() + 5.5e9) / get_system_memory())
