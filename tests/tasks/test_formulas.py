@@ -1,12 +1,15 @@
 """Losses and metrics that would be silently wrong are refused, and their sound relatives are not."""
 
+import statistics
+from functools import partial
+
 import pytest
 import torch
-from sklearn.metrics import f1_score, mean_absolute_percentage_error
+from sklearn.metrics import f1_score, get_scorer, mean_absolute_percentage_error, r2_score
 from torch import nn
 from torch.nn import functional
 
-from tests.training.own_code import blobs, linear, own
+from tests.training.own_code import blobs, own
 from tests.training.packs import facts
 from theotune_workers.tasks.criterion import outputs_first
 
@@ -115,23 +118,6 @@ def test_it_is_accepted(outputs, shape, fields):
     assert len(facts(regression(outputs, shape, **fields)).untrained) == 3
 
 
-def test_accuracy_is_refused_for_labels_that_the_loss_renumbers():
-    inputs, targets = blobs()
-    data = dict.fromkeys(["train", "validation", "test"], (inputs, targets + 1))
-    with pytest.raises(ValueError, match="shifts or renumbers"):
-        facts(own(linear, **data, loss=lambda outputs, labels: functional.cross_entropy(outputs, labels - 1)))
-
-
-def test_accuracy_counts_the_examples_that_a_loss_finds_too_easy():
-    def hardest_half(outputs, targets):
-        losses = functional.cross_entropy(outputs, targets, reduction="none")
-        return losses.topk(len(losses) // 2).values.mean()
-
-    model, (inputs, targets) = linear().requires_grad_(False), blobs(30, 1)
-    expected = int((model(inputs).argmax(1) == targets).sum()) / 30
-    assert own(linear, loss=hardest_half).evaluate([model], "validation")[0].score == expected
-
-
 @pytest.mark.parametrize(
     ("names", "truth_first"),
     [
@@ -148,6 +134,12 @@ def test_accuracy_counts_the_examples_that_a_loss_finds_too_easy():
         ("labels, logits", True),
         ("targets, outputs", True),
         ("y, y_hat", True),
+        ("q, p", False),
+        ("student, logits", False),
+        ("label_dist, y", False),
+        ("labels, true_labels", False),
+        *((names, True) for names in ("y_true, y", "actual, forecast", "y, outputs", "yt, yp", "t, p")),
+        *((names, True) for names in ("obs, pred", "y_true, y_model", "real, predicted")),
     ],
 )
 def test_arguments_go_where_their_names_say(names, truth_first):
@@ -157,36 +149,48 @@ def test_arguments_go_where_their_names_say(names, truth_first):
     )
 
 
-def with_z_loss(outputs, targets):
-    return (
-        functional.cross_entropy(outputs, targets, ignore_index=0)
-        + 1e-4 * outputs.logsumexp(1).square().mean()
+class Running:
+    def __init__(self, reduce):
+        self.errors, self.reduce = [], reduce
+
+    def __call__(self, outputs, targets):
+        self.errors.append((outputs - targets).abs().mean().item())
+        return self.reduce(self.errors)
+
+
+@pytest.mark.parametrize("reduce", [statistics.mean, sum])
+def test_a_metric_that_adds_up_its_calls_is_refused_but_one_that_logs_them_is_not(reduce):
+    facts(regression(1, (1,), metric=Running(lambda errors: errors[-1]), direction="minimize"))
+    with pytest.raises(ValueError, match="remembers its earlier calls"):
+        facts(regression(1, (1,), metric=Running(reduce), direction="minimize"))
+
+
+@pytest.mark.parametrize(("no", "yes"), [(1, 2), (-1, 1)])
+def test_binary_cross_entropy_is_refused_for_other_labels_unless_it_converts_them(no, yes):
+    inputs, targets = blobs()
+    data = dict.fromkeys(
+        ["train", "validation", "test"], (inputs, torch.where(targets[:, None] > 0, yes, no))
     )
+    check = partial(own, lambda: nn.Linear(6, 1), metric="loss", **data)
+    facts(check(loss=lambda o, t: functional.binary_cross_entropy_with_logits(o, (t == yes).float())))
+    with pytest.raises(ValueError, match=f"from 0 to 1, but they run from {no} to {yes}"):
+        facts(check(loss=nn.BCEWithLogitsLoss()))
 
 
 @pytest.mark.parametrize(
-    ("loss", "padding"),
-    [(nn.CrossEntropyLoss(torch.tensor([1.0, 90, 1]), label_smoothing=0.1), -100), (with_z_loss, 0)],
-)
-def test_accuracy_sees_through_smoothing_and_penalties(loss, padding):
-    model, (inputs, targets) = linear().requires_grad_(False), blobs(30, 1)
-    expected = (model(inputs).argmax(1) == targets)[targets != padding].double().mean()
-    assert own(linear, loss=loss).evaluate([model], "validation")[0].score == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("last", "loss"),
+    "loss",
     [
-        (nn.Identity(), functional.binary_cross_entropy_with_logits),
-        (nn.Sigmoid(), functional.binary_cross_entropy),
+        nn.PoissonNLLLoss(),
+        lambda o, t: functional.mse_loss(o, t.log()),
+        lambda o, t: functional.mse_loss(2 * o.sigmoid(), t),
+        lambda o, t: functional.l1_loss(0.3 * o + 1.5, t),
     ],
 )
-def test_binary_accuracy_with_a_wrapped_loss_and_smoothed_labels(last, loss):
-    inputs, targets = blobs()
-    layer, labels = nn.Linear(6, 1).requires_grad_(False), targets == 0
-    data = dict.fromkeys(["train", "validation", "test"], (inputs, 0.05 + 0.9 * labels))
-    workload = own(
-        lambda: nn.Linear(6, 1), **data, loss=lambda outputs, targets: loss(outputs[:, 0], targets)
-    )
-    expected = ((layer(inputs)[:, 0] > 0) == labels).double().mean()
-    assert workload.evaluate([nn.Sequential(layer, last)], "test")[0].score == pytest.approx(expected)
+def test_a_regression_metric_is_refused_where_the_loss_transforms_the_values(loss):
+    with pytest.raises(ValueError, match="not least where they are equal"):
+        facts(regression(1, (1,), loss=loss, metric=r2_score, direction="maximize"))
+
+
+def test_a_scorer_is_refused_with_what_to_pass():
+    with pytest.raises(TypeError, match="is a scorer"):
+        own(metric=get_scorer("f1_macro"), direction="maximize")

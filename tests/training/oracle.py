@@ -72,7 +72,9 @@ def train(
             seed_all(seed_of(seed_of(epoch_seed, step), "optimizer"))
             optimizer.step(backward) if closure else optimizer.step()
         getattr(optimizer, "eval", tuple)()
-        yield copy.deepcopy(model).eval()
+        snapshot = copy.deepcopy(model)
+        snapshot.eval()
+        yield snapshot
 
 
 def outputs_of(model, inputs):

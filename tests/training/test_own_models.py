@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.training import oracle
 from tests.training.own_code import HERE, blobs, linear, own
@@ -41,8 +42,37 @@ def masked():
     return model
 
 
-@pytest.mark.parametrize("model", [Closing, masked])
-def test_closures_and_gradient_hooks_belong_to_each_trial_s_own_copy(model):
+def clamped():
+    def clamp(parameter):
+        parameter.grad.clamp_(-0.01, 0.01)
+
+    model = linear()
+    model.weight.register_post_accumulate_grad_hook(clamp)
+    return model
+
+
+class Recomputing(Closing):
+    def forward(self, inputs):
+        return checkpoint(self.last, self.first(inputs), use_reentrant=True)
+
+
+class Unchained(nn.Linear):
+    def train(self, mode=True):
+        super().train(mode)
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+@pytest.mark.parametrize(
+    "model",
+    [
+        Closing,
+        masked,
+        clamped,
+        Recomputing,
+        lambda: Unchained(6, 3),
+    ],
+)
+def test_closures_hooks_and_overrides_work_in_each_trial_s_own_copy(model):
     workload, one = own(model, EXACT), trial("sgd", momentum=0.0)
     facts(workload)
     expected = plainly(model, lambda parameters: torch.optim.SGD(parameters, 0.1))
@@ -70,6 +100,82 @@ def test_one_object_from_the_factory_is_refused_but_a_copy_or_a_shared_body_is_n
     for factory in (lambda: copy.deepcopy(net), lambda: nn.Sequential(body, linear())):
         facts(own(factory))
     assert_same(body.state_dict(), before)
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [
+        lambda model: setattr(model.last, "weight", nn.Parameter(model.first.weight[3:])),
+        lambda model: setattr(model.last.weight, "data", model.first.weight.data.t()[:3]),
+        lambda model: setattr(model, "transposed", model.first.weight.t()),
+    ],
+)
+def test_a_tie_through_shared_memory_is_refused(tie):
+    def model():
+        tie(made := Closing())
+        return made
+
+    with pytest.raises(ValueError, match="shares the memory of"):
+        own(model)
+
+
+def test_a_view_that_each_pass_makes_anew_is_no_tie():
+    assert len(facts(own(lambda: nn.utils.spectral_norm(linear()))).untrained) == 3
+
+
+def test_a_hook_that_clips_nothing_at_first_still_clips_later():
+    def model():
+        (made := nn.Sequential(nn.Linear(6, 6), linear()))[0].weight.register_hook(lambda g: g.clamp(-3, 3))
+        return made
+
+    one = trial("sgd", lr=2.0, momentum=0.0)
+    expected = plainly(model, lambda parameters: torch.optim.SGD(parameters, 2.0))
+    assert_same(trained(own(model, EXACT), [trial("adam"), one], 2)[one.id], expected)
+
+
+class Thawing(Closing):
+    calls = 0
+
+    def __init__(self):
+        super().__init__()
+        self.first.requires_grad_(False)
+
+    def forward(self, inputs):
+        self.calls += self.training
+        if self.calls == 10:
+            self.first.requires_grad_(True)
+        return super().forward(inputs)
+
+
+def test_a_layer_that_is_unfrozen_in_mid_run_fails_its_trial():
+    (result,) = run(own(Thawing), [trial("sgd")]).values()
+    assert result.state == "failed" and "has unfrozen first.weight" in result.error
+
+
+def test_a_model_that_squeezes_never_meets_a_batch_of_one():
+    class Squeezing(nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs).squeeze()
+
+    inputs, targets = blobs(513)
+    workload, model = own(lambda: Squeezing(6, 3), test=(inputs, targets)), Squeezing(6, 3)
+    assert workload.evaluation_batch_size == 512
+    expected = (model(inputs).argmax(1) == targets).double().mean()
+    assert workload.evaluate([model.requires_grad_(False)], "test")[0].score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        (lambda x, y: (x.long(), y), r"inputs torch.int64 \(16, 6\)"),
+        (lambda x, y: (x, y[:, None]), r"targets torch.int64 \(16, 1\)"),
+        (lambda x, y: (x, y + 1), "Example 2 of train has the largest target"),
+        (lambda x, y: (x, y.float().index_fill(0, torch.tensor(7), torch.nan)), "Example 7 of train has NaN"),
+    ],
+)
+def test_torch_s_error_about_a_batch_comes_with_what_the_batch_held(change, note):
+    with pytest.raises((RuntimeError, IndexError), match=note):
+        facts(own(linear, train=change(*blobs())))
 
 
 class Teaching(nn.Module):

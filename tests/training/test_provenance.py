@@ -145,6 +145,7 @@ def test_what_changes_the_optimizer_changes_its_hash_alone(surveyed, tmp_path):
     "line",
     [
         "model.config = lambda: (HERE.parent / 'momentum').read_text()",
+        "model.config = lambda: __import__('pandas').read_json('table.json')",
         "model.opaque = lambda lock=__import__('threading').Lock(): lock",
         "model[0].bias.data += __import__('time').time() % 1",
     ],
@@ -152,3 +153,11 @@ def test_what_changes_the_optimizer_changes_its_hash_alone(surveyed, tmp_path):
 def test_when_unsure_nothing_is_the_same(surveyed, line):
     source = TASK.replace("    return model", f"    {line}\n    return model")
     assert UNKNOWN_SOFTWARE in surveyed(lab_task=source)[0]
+
+
+def test_what_a_gradient_hook_holds_counts(surveyed, tmp_path):
+    line = "model[0].bias.register_hook(lambda g, k=(HERE.parent / 'momentum').read_text(): g * float(k))"
+    source = TASK.replace("    return model", f"    {line}\n    return model")
+    before = surveyed(lab_task=source)[0]
+    (tmp_path / "momentum").write_text("0.5")
+    assert UNKNOWN_SOFTWARE not in before and surveyed(lab_task=source)[0] != before

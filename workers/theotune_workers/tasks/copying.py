@@ -37,6 +37,8 @@ def copy_model(model: nn.Module) -> nn.Module:
         vars(parameter).update(vars(original))
         for hook in (original._backward_hooks or {}).values() if original.requires_grad else ():
             parameter.register_hook(rebound(hook))
+        for hook in (original._post_accumulate_grad_hooks or {}).values() if original.requires_grad else ():
+            parameter.register_post_accumulate_grad_hook(rebound(hook))
     for cell, new in cells.values():
         new.cell_contents = copy.deepcopy(cell.cell_contents, memo)
     return twin

@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +17,10 @@ _TRUTH = re.compile(
     r"(?<![a-z])y?(true|truth|targets?|labels?|actuals?|gold|gt|observed|references?)(?![a-z])"
 )
 _GUESS = re.compile(r"pred|output|logit|score|prob|estimat|hat$|^out$")
-_PERHAPS_TRUTH = re.compile(r"y(_?(test|val|valid))?|expected")
-_SURE_GUESS = re.compile(r"(y_?)?(pred[a-z]*|hat)|y_(score|prob)[a-z]*")
+_SURE_TRUTH = re.compile(r"(y_?)?(true|truth|targets?|labels?|actuals?|gold|gt|observed)|ground_truth")
+_SURE_GUESS = re.compile(r"(y_?)?(pred[a-z]*|hat|forecasts?)|y_(score|prob)[a-z]*")
+_PERHAPS_TRUTH = re.compile(r"y(_?(t|test|val|valid|obs))?|t|obs|expected")
+_PERHAPS_GUESS = re.compile(r"(y_?)?(p|out|outputs?|logits?|scores?|probs?|probas?|model|sim|est)")
 _CROSS_ENTROPY = nn.CrossEntropyLoss, functional.cross_entropy
 _ON_FLOATS = (
     *(nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits),
@@ -30,8 +33,12 @@ _ON_FLOATS = (
 def outputs_first(formula: Formula) -> Formula:
     """The formula as a function of `(outputs, targets)`, also if its signature is `(y_true, y_pred)`."""
     first, second = [*argument_names(formula), "", ""][:2]
-    named = _TRUTH.search(first) and not _GUESS.search(first) and _GUESS.search(second)
-    if named or (_PERHAPS_TRUTH.fullmatch(first) and _SURE_GUESS.fullmatch(second)):
+    if not _GUESS.search(first) and (
+        (_TRUTH.search(first) and _GUESS.search(second))
+        or (_SURE_TRUTH.fullmatch(first) and not _TRUTH.search(second))
+        or _SURE_GUESS.fullmatch(second)
+        or (_PERHAPS_TRUTH.fullmatch(first) and _PERHAPS_GUESS.fullmatch(second))
+    ):
         return lambda outputs, targets: formula(targets, outputs)
     return formula
 
@@ -50,11 +57,12 @@ class Criterion:
     def __init__(self, loss: Formula, dtype: torch.dtype) -> None:
         self.loss = loss
         self._call, self._dtype = outputs_first(loss), dtype
-        kind = type(loss) if isinstance(loss, nn.Module) else loss
+        kind = type(loss) if isinstance(loss, nn.Module) else getattr(loss, "func", loss)  # a partial's
         self.cross_entropy = kind in _CROSS_ENTROPY
         """Whether it is torch's own, whose classes are on axis 1."""
-        self._float_targets = getattr(kind, "func", kind) in _ON_FLOATS  # `func` is a partial's
-        self.ignore_index: int = getattr(loss, "ignore_index", -100)
+        self._float_targets = kind in _ON_FLOATS
+        options = loss.keywords if isinstance(loss, partial) else getattr(loss, "__dict__", {})
+        self.ignore_index: int = options.get("ignore_index", -100)
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.cross_entropy:
@@ -74,3 +82,16 @@ class Criterion:
         if loss.numel() != 1:
             raise ValueError(f"Task: loss must return one number for a batch, not {tuple(loss.shape)}.")
         return loss.reshape(())
+
+
+def made_up(like: Tensor, seed: int) -> Tensor:
+    """Outputs that favour no class, and that pass for logits, probabilities and values alike."""
+    noise = torch.rand(like.shape, generator=torch.Generator().manual_seed(seed))
+    return (0.495 + 0.01 * noise).to(like)
+
+
+def gradient(criterion: Criterion, outputs: Tensor, targets: Tensor) -> Tensor:
+    """That of the loss by the outputs, with 0 for NaN."""
+    with torch.enable_grad(), torch.autocast(outputs.device.type, enabled=False):
+        (found,) = torch.autograd.grad(criterion(outputs.requires_grad_(), targets), outputs)
+    return found.nan_to_num()

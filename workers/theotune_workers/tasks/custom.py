@@ -45,6 +45,11 @@ class Task:
             raise TypeError("Task: model must make a new model for each seed: pass a class or a function.")
         if not callable(self.loss) or isinstance(self.loss, type):
             raise TypeError("Task: loss must be a function of outputs and targets, such as nn.MSELoss().")
+        if hasattr(self.metric, "_score_func"):
+            raise TypeError(
+                "Task: metric is a scorer, which needs one of scikit-learn's estimators. Pass its function, "
+                'such as functools.partial(f1_score, average="macro").'
+            )
         if callable(self.metric):
             if self.direction not in ("maximize", "minimize"):
                 raise ValueError('Task: a metric of your own needs direction="maximize" or "minimize".')

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import sys
 import sysconfig
 import weakref
@@ -19,7 +20,10 @@ from torch import Tensor, nn
 from theotune_workers.tasks.workload import fingerprint
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
-_READERS = {"open", "read_text", "read_bytes", "load", "loadtxt", "fromfile", "read_csv", "urlopen"}
+_READERS = re.compile(
+    r"(safe_|url)?open|(im)?read(_\w+)?|load(txt|mat|_file|_dataset|_from_disk)?|scan_\w+"
+    r"|from_?file|from_pretrained|genfromtxt|memmap|File|connect"
+)
 """Code that names one of these may read, at any time, a file that nothing here stands for."""
 _OURS = "theotune", "theotune_spaces", "theotune_workers"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -87,7 +91,8 @@ class Digest:
                 entries = value.detach().to_sparse_coo().coalesce()
                 return [tuple(value.shape), fingerprint(entries.indices(), entries.values())]
             case Tensor():
-                return [fingerprint(value.detach().resolve_conj()), value.requires_grad]
+                values = fingerprint(value.detach().resolve_conj())
+                return [values, value.requires_grad, *gradient_hooks(value)]
             case PurePath():
                 return [str(value)]
             case np.ndarray() if not value.dtype.hasobject:
@@ -112,7 +117,7 @@ class Digest:
                 self.modules.add(value.__module__)
                 return _function_parts(value)
             case CodeType():
-                self.whole &= _READERS.isdisjoint(value.co_names)
+                self.whole &= not any(map(_READERS.fullmatch, value.co_names))
                 return [value.co_code, value.co_consts, value.co_names]
             case property():
                 return [value.fget]
@@ -126,6 +131,11 @@ class Digest:
         if isinstance(recipe, str):
             return [recipe, getattr(value, "__wrapped__", None)]
         return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+
+
+def gradient_hooks(tensor: Tensor) -> list[Any]:
+    tables = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return [hook for table in tables for hook in (table or {}).values()]
 
 
 def is_installed(module: str, file: str | None) -> bool:

@@ -1,9 +1,10 @@
-"""The mistakes in a loss or a metric that raise no error: broadcasting, sums, and state of its own."""
+"""The mistakes in a loss or a metric that raise no error, such as broadcasting, sums and state."""
 
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from theotune_workers.tasks.criterion import Criterion, Formula
+from theotune_workers.tasks.criterion import Criterion, Formula, made_up
 from theotune_workers.tasks.digests import Digest
+from theotune_workers.tasks.links import predicts_values
+from theotune_workers.tasks.pairing import pairing
 from theotune_workers.tasks.seeding import seed_globals
 
 _ROWS = (11, 13, 17, 19, 23)  # primes, one of which is the size of no other axis
@@ -93,6 +96,54 @@ def check_own_state(criterion: Criterion, outputs: Tensor, targets: Tensor) -> N
         raise ValueError(
             f"Task: the loss changes its `{changed[0]}` at every call, but all trials share one loss. "
             "Keep that in the model."
+        )
+
+
+def check_no_memory(metric: Formula, outputs: Tensor, targets: Tensor) -> None:
+    """Refuses a metric that adds up its calls. One that is merely random differs from the start."""
+    values = []
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # it may need more examples
+        values += [_value(metric, outputs, targets) for _ in range(2)]
+        for seed, rows in enumerate([slice(None), slice(1, None), slice(None, -2)]):
+            with suppress(Exception):
+                _value(metric, made_up(outputs[rows], seed), targets[rows])
+        values.append(_value(metric, outputs, targets))
+    if len(values) < 3 or not all(map(math.isfinite, values)):
+        return
+    first, again, last = values
+    repeats = partial(math.isclose, rel_tol=1e-5, abs_tol=1e-9)
+    if (repeats(again, first) or repeats(again, 2 * first)) and not repeats(last, first):
+        raise ValueError(
+            "Task: the metric remembers its earlier calls, so each score would mix in other epochs and "
+            "other trials. Reset it in every call: each gets a whole split."
+        )
+
+
+def check_labels(criterion: Criterion, outputs: Tensor, targets: Tensor) -> None:
+    """Refuses a binary cross-entropy that labels of -1 or 2 let fall without end."""
+    if outputs.numel() != targets.numel() or not ((targets < 0) | (targets > 1)).any():
+        return
+    try:
+        binary = pairing(criterion, outputs, targets).chance is torch.sigmoid
+    except Exception:  # it refuses made-up values, which a binary cross-entropy does not
+        return
+    sure = torch.where(targets > 0.5, 50, -50).reshape(outputs.shape).to(outputs)
+    if binary and _value(criterion, sure, targets) < 0:
+        raise ValueError(
+            f"Task: binary cross-entropy needs targets from 0 to 1, but they run from {targets.min():g} to "
+            f"{targets.max():g}. Turn the labels into 0 and 1."
+        )
+
+
+def check_values(name: str, criterion: Criterion, outputs: Tensor, targets: Tensor) -> None:
+    """Refuses a regression metric for outputs that the loss does not take as the targets' values."""
+    counted, axis, chance, softmax = pairing(criterion, outputs, targets)
+    converted = axis is not None or softmax or chance is torch.sigmoid or outputs.numel() != targets.numel()
+    if not converted and not predicts_values(criterion, outputs, targets, counted):
+        raise ValueError(
+            f"Task: {name} would compare the outputs with the targets, but the loss is not least where they "
+            "are equal. If it transforms either, as with exp, log or sigmoid, call the metric from a "
+            "function of your own that does the same."
         )
 
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from theotune_workers.tasks.criterion import Criterion
-from theotune_workers.tasks.pairing import gradient, made_up
+from theotune_workers.tasks.criterion import Criterion, gradient, made_up
 
 _CANDIDATES = 3
 

@@ -19,6 +19,10 @@ def accuracy(batches: Paired) -> float:
     for outputs, targets, pairing in batches:
         if pairing.axis is not None:
             chosen = outputs.argmax(pairing.axis)
+        elif pairing.softmax:
+            right.append((outputs.argmax(1) == targets.argmax(1)).sum())
+            counted.append(pairing.counted[:, 0].sum())
+            continue
         elif pairing.chance and (outputs.ndim == 1 or 1 in outputs.shape[1:]):
             chosen, targets = pairing.chance(outputs) > 0.5, _binary(targets, pairing)
         else:
@@ -36,6 +40,11 @@ def from_scikit_learn(metric: Any) -> Any | None:
     return function if str(getattr(function, "__module__", "")).startswith("sklearn.metrics.") else None
 
 
+def takes_values(metric: Any) -> bool:
+    """Whether it is one of scikit-learn's regression metrics."""
+    return getattr(from_scikit_learn(metric), "__module__", "").endswith("_regression")
+
+
 def scikit_learn_score(metric: Any, batches: Paired) -> float:
     """Calls it with the true values, and then the classes, probabilities or values that it takes."""
     rows = [_rows(metric, *batch) for batch in batches]
@@ -47,11 +56,13 @@ def _rows(metric: Formula, outputs: Tensor, targets: Tensor, pairing: Pairing) -
     function = from_scikit_learn(metric)
     assert function is not None
     takes = argument_names(metric)[1]
-    of_values = function.__module__.endswith("_regression")
+    of_values = takes_values(metric)
     of_margins = takes == "pred_decision"
     of_classes = not (of_margins or takes in ("y_score", "y_proba") or "log_loss" in function.__name__)
     outputs = outputs.double()
 
+    if pairing.softmax and of_classes and not of_values:
+        return targets.argmax(1), outputs.argmax(1)
     if pairing.axis is not None:
         table = outputs.movedim(pairing.axis, -1).flatten(0, -2)[pairing.counted.flatten()]
         truth = targets[pairing.counted].long()
@@ -66,13 +77,14 @@ def _rows(metric: Formula, outputs: Tensor, targets: Tensor, pairing: Pairing) -
     if outputs.numel() != targets.numel():
         raise _unreadable(function.__name__, outputs, targets)
     guesses = outputs.reshape(targets.shape)
-    if pairing.chance and not of_margins:
+    if pairing.softmax:
+        guesses = guesses.softmax(1)
+    elif pairing.chance and not of_margins:
         guesses = pairing.chance(guesses)
+        if of_classes and not of_values:
+            guesses = (guesses > 0.5).long()
         if not of_values:
-            guesses, targets = (
-                (guesses > 0.5).long() if of_classes else guesses,
-                _binary(targets, pairing).long(),
-            )
+            targets = _binary(targets, pairing).long()
     elif not (of_values or of_margins or takes == "y_score"):
         raise _unreadable(function.__name__, outputs, targets)
     if targets.ndim != 2 or targets.shape[1] == 1:

@@ -17,9 +17,11 @@ from theotune_workers.tasks.copying import copy_model
 from theotune_workers.tasks.criterion import Criterion
 from theotune_workers.tasks.custom import NAMED_METRICS, Task
 from theotune_workers.tasks.datasets import Split
-from theotune_workers.tasks.digests import Digest
+from theotune_workers.tasks.digests import Digest, gradient_hooks
 from theotune_workers.tasks.joining import Batches
+from theotune_workers.tasks.modes import for_scoring, for_training
 from theotune_workers.tasks.scoring import Scorer, metric_name
+from theotune_workers.tasks.sharing import check_ties, shares_layers
 from theotune_workers.tasks.splitting import classes_of, hold_out
 from theotune_workers.tasks.supervised import Supervised, full_steps
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut, Workload
@@ -29,8 +31,6 @@ _CONVOLUTIONS = nn.modules.conv._ConvNd
 
 
 class OwnTask(Supervised):
-    stackable = True
-
     def __init__(self, task: TaskSpec, device: torch.device, given: Task, method: int = METHOD) -> None:
         """An experiment that began under an earlier `method` keeps that one's split and fingerprint."""
         Workload.__init__(self, task, device)  # the examples need not fit on the device
@@ -55,7 +55,8 @@ class OwnTask(Supervised):
 
         self._channels_last = self._shares_layers = False
         model = self.model()
-        self._shares_layers = _shares_layers(model, self.model())
+        self._shares_layers = shares_layers(model, self.model())
+        check_ties(model, self._try_out)
         convolves = any(isinstance(module, _CONVOLUTIONS) for module in model.modules())
         parameters = sum(tensor.numel() for tensor in model.parameters())
         self._channels_last = convolves and self._runs_channels_last(model)
@@ -63,8 +64,9 @@ class OwnTask(Supervised):
         inside = [value for module in model.modules() for value in vars(module).values() if callable(value)]
         self.draws_by_itself = Digest(([*map(type, model.modules())], inside, loss)).random
         self.compilable = given.compile
+        hooked = any(map(gradient_hooks, model.parameters()))
+        self.stackable = not hooked  # a stack skips hooks, which a test pass misses while they clip nothing
         # Some of torch's layers read values on the host. A tape notices that, but a CUDA graph fails.
-        hooked = any(tensor._backward_hooks for tensor in model.parameters())
         stock = device.type == "cpu" and not hooked and all(map(_is_stock, [*model.modules(), loss]))
         self.replayable = given.replay or (stock and self.data["train"].resident)
         steps = self.steps_per_epoch * task.epochs * max(1, task.batch_size / 32)
@@ -83,8 +85,7 @@ class OwnTask(Supervised):
         if not isinstance(model, nn.Module):
             raise TypeError(f"Task: model must return a torch.nn.Module, not a {type(model).__name__}.")
         if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
-            with torch.no_grad():
-                self.predict(self.converted(model).eval(), self._sample().inputs)
+            self._try_out(model)
         if self._shares_layers:
             model = copy_model(model)
         return _channels_last(model) if self._channels_last else model
@@ -115,34 +116,28 @@ class OwnTask(Supervised):
         return self._scorers[split](guesses)
 
     def _held_out_order(self, split: HeldOut) -> tuple[Tensor, ...]:
-        return torch.arange(self.examples[split]).split(self.evaluation_batch_size)
+        """No batch is left with one example, whose axis a model's `squeeze()` would take."""
+        count, size = self.examples[split], self.evaluation_batch_size
+        return torch.arange(count).tensor_split(list(range(size, count - 1, size)))
 
     def _sample(self) -> Batch:
         """A batch, read without disturbing the generator that initialises the model."""
         with torch.random.fork_rng(devices=[]):
             return next(self.batches(torch.Generator().manual_seed(0)))
 
+    @torch.no_grad()
+    def _try_out(self, model: nn.Module) -> None:
+        self.predict(for_scoring(self.converted(model)), self._sample().inputs)
+
     def _runs_channels_last(self, model: nn.Module) -> bool:
         """That format is faster, but a model that calls `view` on its feature maps refuses it."""
         try:
             model = self.converted(_channels_last(copy.deepcopy(model)))
-            self.loss(model.train(), self._sample(), None).objective.backward()
-            self.predict(model.eval(), self._sample().inputs)
+            self.loss(for_training(model), self._sample(), None).objective.backward()
+            self.predict(for_scoring(model), self._sample().inputs)
         except RuntimeError:
             return False
         return True
-
-
-def _shares_layers(model: nn.Module, other: nn.Module) -> bool:
-    """Whether two models from one factory have a part in common, such as a pretrained body."""
-    theirs = {id(tensor) for tensor in (*other.parameters(), *other.buffers())}
-    trained = [id(tensor) in theirs for tensor in model.parameters() if tensor.requires_grad]
-    if trained and all(trained):
-        raise ValueError(
-            "Task: model gives the same object each time, so all seeds would start from one set of weights. "
-            "Build the model inside the function or, for pretrained weights, return a copy.deepcopy of it."
-        )
-    return any(trained) or any(id(buffer) in theirs for buffer in model.buffers())
 
 
 def _is_stock(code: Any) -> bool:

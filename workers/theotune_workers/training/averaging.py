@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from theotune_workers.tasks.heartbeat import beat
+from theotune_workers.tasks.modes import for_training
 from theotune_workers.tasks.workload import Batch
 from theotune_workers.training.weights import Weights
 
@@ -32,7 +33,7 @@ class Mean:
         # A forward pass may have moved the parameters off the vector, as `flatten_parameters` does.
         for parameter, home in zip(self.weights.parameters, self.weights.homes, strict=True):
             parameter.data = home
-        layers = list(zip(model.train().modules(), self.iterate.model.modules(), strict=True))
+        layers = list(zip(for_training(model).modules(), self.iterate.model.modules(), strict=True))
         _copy_buffers(layers)
         update_bn(_beating(islice(batches, BATCH_NORM_BATCHES)), model)
         # That also resets the layers that the model keeps in eval mode, and measures nothing for them.

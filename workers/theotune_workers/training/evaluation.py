@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from theotune_workers.tasks.modes import for_scoring
 from theotune_workers.tasks.seeding import derive_seed, seed_globals
 from theotune_workers.tasks.workload import Evaluation, HeldOut, Workload
 from theotune_workers.training import mishaps
@@ -18,7 +19,7 @@ def evaluate(workload: Workload, models: Sequence[nn.Module], split: HeldOut) ->
         return []
     seed_globals(0, workload.device)
     with torch.no_grad(), autocast(workload):
-        return workload.evaluate([model.eval() for model in models], split)
+        return workload.evaluate([*map(for_scoring, models)], split)
 
 
 def validate(workload: Workload, learners: Sequence[Learner], seed: int) -> dict[Learner, Evaluation]:

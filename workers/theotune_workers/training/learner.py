@@ -70,6 +70,7 @@ class Learner:
             self.mean.add()
 
     def set_training(self, training: bool) -> None:
+        self.weights.check_frozen()
         self.weights.model.train(training)
         self.update.set_training(training)
 

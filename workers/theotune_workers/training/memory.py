@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from theotune_workers.tasks.modes import for_training
 from theotune_workers.tasks.workload import Workload
 from theotune_workers.training.precision import autocast
 from theotune_workers.training.weights import initial_model, trainable
@@ -76,6 +77,6 @@ def _activation_bytes(workload: Workload, model: nn.Module) -> int:
 
     batch = next(workload.batches(torch.Generator().manual_seed(0)))
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor), autocast(workload):
-        objective = workload.loss(model.train(), batch, None).objective
+        objective = workload.loss(for_training(model), batch, None).objective
     objective.backward()
     return sum(kept.values())

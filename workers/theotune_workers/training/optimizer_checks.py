@@ -1,5 +1,6 @@
 """Trying the user's optimizer before the search, so that what a row shows is what runs."""
 
+import re
 from functools import partial
 
 from torch import nn
@@ -89,7 +90,8 @@ def _begun(workload: Workload, model: nn.Module, use: str, settings: list[Params
             rehearsal = Rehearsal(workload, new_learner)
         except Exception as error:
             mishaps.spare_the_trial(error)
-            error.add_note(_HOW_BUILT)
+            if {*setting, "weight_decay", "rate"}.isdisjoint(re.findall(r"\w+", str(error))):
+                error.add_note(_HOW_BUILT)
             errors.append(error)
             continue
         if (mishap := rehearsal.begin()) is None:

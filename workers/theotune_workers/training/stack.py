@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from theotune_workers.tasks.digests import Digest
+from theotune_workers.tasks.modes import for_training
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Workload
 from theotune_workers.training.attributes import attributes
@@ -131,7 +132,7 @@ def _stacks_faithfully(workload: Workload) -> bool:
     weights, activations, _ = footprint(workload)
     if weights + activations > _SMALL_BYTES[workload.device.type]:
         return False
-    model = initial_model(workload, 0).train()
+    model = for_training(initial_model(workload, 0))
     # A stack runs the first, records the second and replays the third.
     batches = [next(workload.batches(torch.Generator().manual_seed(seed))) for seed in range(3)]
     alone, members = Weights(model), [Weights(model), Weights(model)]

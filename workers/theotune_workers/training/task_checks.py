@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from theotune_spaces.optimizers import split_setting
 from theotune_workers.optimizers.noise import Noise
 from theotune_workers.tasks import formula_checks
+from theotune_workers.tasks.containers import tensors_in
 from theotune_workers.tasks.copying import copy_model
-from theotune_workers.tasks.criterion import outputs_first
+from theotune_workers.tasks.criterion import made_up, outputs_first
 from theotune_workers.tasks.heartbeat import beat
-from theotune_workers.tasks.metrics import from_scikit_learn
+from theotune_workers.tasks.metrics import from_scikit_learn, takes_values
+from theotune_workers.tasks.modes import for_scoring, for_training
 from theotune_workers.tasks.own import OwnTask
-from theotune_workers.tasks.pairing import made_up
 from theotune_workers.tasks.seeding import seed_globals
 from theotune_workers.tasks.workload import Batch, Evaluation, HeldOut
 from theotune_workers.training.learner import Learner
@@ -29,7 +30,7 @@ _SAMPLED_BATCHES = 8
 def check_task(workload: OwnTask, initial: nn.Module) -> list[float | None]:
     """Raises what is wrong with a task. Gives the figures of `initial`, seed 0's model, if they repeat."""
     loss = _check_copies(workload, initial)
-    model = copy_model(initial).eval()
+    model = for_scoring(copy_model(initial))
     with torch.no_grad():
         outputs, targets = _predictions(workload, model, "validation")
         _check_formulas(workload, outputs, targets)
@@ -51,20 +52,26 @@ def _pass(workload: OwnTask, model: nn.Module, batch: Batch) -> tuple[float, lis
     """The loss of a training pass, and each parameter's gradient. It leaves no gradient behind."""
     seed_globals(0, workload.device)
     with autocast(workload):
-        loss = workload.loss(model.train(), batch, None).objective
+        loss = workload.loss(for_training(model), batch, None).objective
     if not loss.requires_grad:
         raise ValueError(
             "Task: the loss does not depend on the model's parameters. Does the model or the loss leave "
             "torch, or call detach or argmax?"
         )
-    found = torch.autograd.grad(loss, list(trainable(model).values()), allow_unused=True)
+    loss.backward()  # `autograd.grad` refuses a reentrant checkpoint
+    found = [parameter.grad for parameter in trainable(model).values()]
+    model.zero_grad()
     return float(loss.detach()), [None if gradient is None else gradient.to_dense() for gradient in found]
 
 
 def _check_copies(workload: OwnTask, initial: nn.Module) -> float | None:
     """Every trial trains a copy, which must reach the same parameters. Gives the loss, if a seed fixes it."""
     batch = next(workload.batches(torch.Generator().manual_seed(0)))
-    loss, gradients = _pass(workload, initial_model(workload, 0), batch)
+    try:
+        loss, gradients = _pass(workload, initial_model(workload, 0), batch)
+    except (RuntimeError, IndexError) as error:
+        error.add_note(_described(workload, batch))
+        raise
     again, of_the_copy = _pass(workload, copy_model(initial), batch)
     lost = any(one is not None and other is None for one, other in zip(gradients, of_the_copy, strict=True))
     if lost and not workload.draws_by_itself:
@@ -73,6 +80,22 @@ def _check_copies(workload: OwnTask, initial: nn.Module) -> float | None:
             "Reach layers through `self` in `forward`, not through a global or a stored function."
         )
     return loss if math.isclose(loss, again, rel_tol=1e-5) else None
+
+
+def _described(workload: OwnTask, batch: Batch) -> str:
+    """What torch's errors about types, shapes and labels leave out."""
+    inputs, targets = (
+        ", ".join(f"{tensor.dtype} {tuple(tensor.shape)}" for tensor in tensors_in(part))
+        for part in (batch.inputs, batch.targets)
+    )
+    odd = workload.data["train"].odd_examples().items()
+    return " ".join(
+        [
+            f"Task: the batch had inputs {inputs or 'without tensors'} and targets {targets}.",
+            "Whole-number inputs stay whole, and cross-entropy takes a row of whole class numbers from 0.",
+            *(f"{_example(workload, 'train', index).capitalize()} has {oddity}." for oddity, index in odd),
+        ]
+    )
 
 
 def _check_formulas(workload: OwnTask, outputs: list[Tensor], targets: list[Tensor]) -> None:
@@ -87,7 +110,12 @@ def _check_formulas(workload: OwnTask, outputs: list[Tensor], targets: list[Tens
     formula_checks.check_broadcasting("loss", workload.formula, guesses, truth)
     formula_checks.check_own_state(workload.formula, guesses, truth)
     formula_checks.check_mean(workload.formula, guesses, truth)
-    if callable(metric := workload.given.metric) and not from_scikit_learn(metric):
+    formula_checks.check_labels(workload.formula, guesses, truth)
+    metric = workload.given.metric
+    if takes_values(metric):
+        formula_checks.check_values(workload.metric, workload.formula, guesses, truth)
+    if callable(metric) and not from_scikit_learn(metric):
+        formula_checks.check_no_memory(outputs_first(metric), guesses.cpu(), truth.cpu())
         formula_checks.check_broadcasting("metric", outputs_first(metric), guesses.cpu(), truth.cpu())
 
 

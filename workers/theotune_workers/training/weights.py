@@ -50,6 +50,7 @@ class Weights:
     def __init__(self, model: nn.Module) -> None:
         self.model = copy_model(model)
         self.parameters = list(trainable(self.model).values())
+        self._frozen = {name: p for name, p in self.model.named_parameters() if not p.requires_grad}
         self.unused: frozenset[int] = frozenset()
         """The places, in `parameters`, of those that the last pass did not use. Their gradient is zeros."""
         self.sparse: dict[int, Tensor] = {}
@@ -62,6 +63,13 @@ class Weights:
         self.vector, self.gradient = vector, gradient
         self.homes, self.gradients = views(vector, self.parameters), views(gradient, self.parameters)
         reclaim(self.parameters, self.homes)
+
+    def check_frozen(self) -> None:
+        if names := [name for name, parameter in self._frozen.items() if parameter.requires_grad]:
+            raise ValueError(
+                f"Task: the model has unfrozen {names[0]}, which no optimizer holds. Let it begin trainable, "
+                "and freeze it in `forward` or detach its output until its time comes."
+            )
 
     def backward(self, objective: Tensor) -> None:
         """Set `gradient`, `unused` and `sparse`."""
