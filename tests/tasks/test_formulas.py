@@ -139,7 +139,7 @@ def test_it_is_accepted(outputs, shape, fields):
         ("label_dist, y", False),
         ("labels, true_labels", False),
         *((names, True) for names in ("y_true, y", "actual, forecast", "y, outputs", "yt, yp", "t, p")),
-        *((names, True) for names in ("obs, pred", "y_true, y_model", "real, predicted")),
+        *((names, True) for names in ("obs, pred", "y_true, y_model", "real, predicted", "x, x_hat")),
     ],
 )
 def test_arguments_go_where_their_names_say(names, truth_first):
@@ -181,6 +181,8 @@ def test_binary_cross_entropy_is_refused_for_other_labels_unless_it_converts_the
     "loss",
     [
         nn.PoissonNLLLoss(),
+        nn.KLDivLoss(reduction="batchmean"),
+        lambda o, t: functional.mse_loss(functional.softplus(o), t),
         lambda o, t: functional.mse_loss(o, t.log()),
         lambda o, t: functional.mse_loss(2 * o.sigmoid(), t),
         lambda o, t: functional.l1_loss(0.3 * o + 1.5, t),
@@ -189,6 +191,27 @@ def test_binary_cross_entropy_is_refused_for_other_labels_unless_it_converts_the
 def test_a_regression_metric_is_refused_where_the_loss_transforms_the_values(loss):
     with pytest.raises(ValueError, match="not least where they are equal"):
         facts(regression(1, (1,), loss=loss, metric=r2_score, direction="maximize"))
+
+
+def test_a_transform_that_overflows_at_the_targets_is_refused_too():
+    data = dict.fromkeys(["train", "validation", "test"], (blobs()[0], 200 + torch.arange(96.0)[:, None]))
+    with pytest.raises(ValueError, match="not least where they are equal"):
+        facts(
+            own(
+                lambda: nn.Linear(6, 1),
+                **data,
+                loss=nn.PoissonNLLLoss(),
+                metric=r2_score,
+                direction="maximize",
+            )
+        )
+
+
+def test_a_term_that_rewards_the_order_is_no_transform():
+    def loss(outputs, targets):
+        return (outputs[:, 0] - targets).square().mean() + ranking(outputs, targets)
+
+    assert len(facts(regression(1, (), loss=loss, metric=r2_score, direction="maximize")).untrained) == 3
 
 
 def test_a_scorer_is_refused_with_what_to_pass():

@@ -145,10 +145,38 @@ def test_one_logit_is_a_probability_under_any_binary_loss(loss):
         assert scored(outputs, targets, loss=loss, metric=metric) == pytest.approx(expected)
 
 
-def test_one_hot_targets_score_as_their_classes_do():
-    outputs, labels = noise(96, 3), blobs()[1]
-    score = partial(scored, outputs, torch.eye(3)[labels])
-    assert score() == pytest.approx(metrics.accuracy_score(labels, outputs.argmax(1)))
-    assert score(metric=metrics.matthews_corrcoef) == metrics.matthews_corrcoef(labels, outputs.argmax(1))
-    expected = metrics.roc_auc_score(labels, outputs.softmax(1), multi_class="ovr")
-    assert score(metric=metrics.roc_auc_score) == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("loss", "kept"),
+    [
+        (lambda o, t: (o - t)[(t > 0) & (t < 8)].abs().mean(), lambda t: (t > 0) & (t < 8)),
+        (lambda o, t: (d := (o - t)[t > 0].abs()).mean() + 0.1 * d.max(), lambda t: t > 0),
+        (lambda o, t: (d := (o - t)[t > 0].abs()).sort().values[: len(d) * 4 // 5].mean(), lambda t: t > 0),
+        (lambda o, t: (o - t).abs().topk(len(t) // 4).values.mean(), torch.isfinite),
+        (lambda o, t: (t - o).relu().mean() + 0 * o.mean(), torch.isfinite),
+        (lambda o, t: (o - t)[::2].abs().mean(), torch.isfinite),
+    ],
+)
+def test_a_mask_may_cover_many_values(loss, kept):
+    outputs, targets = noise(60), torch.linspace(-2, 10, 60)
+    expected = metrics.r2_score(targets[kept(targets)], outputs[kept(targets)])
+    workload = own(
+        lambda: nn.PReLU(), test=(outputs, targets), loss=loss, metric=metrics.r2_score, direction="maximize"
+    )
+    assert workload.evaluate([nn.Identity()], "test")[0].score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("loss", [nn.L1Loss(), lambda o, t: -(t * o.log()).sum(1).mean()])
+def test_proportions_are_compared_as_they_are(loss):
+    outputs, targets = noise(2, 60, 2).softmax(2)
+    expected = metrics.r2_score(targets, outputs)
+    assert scored(outputs, targets, loss=loss, metric=metrics.r2_score) == pytest.approx(expected)
+
+
+def test_one_hot_targets_score_as_their_classes_do_and_empty_rows_not_at_all():
+    outputs, labels = noise(96, 2), blobs()[1]
+    score = partial(scored, outputs, torch.eye(3, 2)[labels])
+    chances, labels = outputs.softmax(1)[labels < 2, 1], labels[labels < 2]
+    assert score() == pytest.approx(metrics.accuracy_score(labels, chances > 0.5))
+    assert score(metric=metrics.f1_score) == metrics.f1_score(labels, chances > 0.5)
+    for metric in (metrics.average_precision_score, metrics.log_loss):
+        assert score(metric=metric) == pytest.approx(metric(labels, chances))

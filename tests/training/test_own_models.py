@@ -59,6 +59,7 @@ class Recomputing(Closing):
 class Unchained(nn.Linear):
     def train(self, mode=True):
         super().train(mode)
+        self.bias.requires_grad_(False)
 
 
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
@@ -107,7 +108,7 @@ def test_one_object_from_the_factory_is_refused_but_a_copy_or_a_shared_body_is_n
     [
         lambda model: setattr(model.last, "weight", nn.Parameter(model.first.weight[3:])),
         lambda model: setattr(model.last.weight, "data", model.first.weight.data.t()[:3]),
-        lambda model: setattr(model, "transposed", model.first.weight.t()),
+        lambda model: vars(model).update(steps=[(view := model.first.weight.t()).__rmatmul__], views=[view]),
     ],
 )
 def test_a_tie_through_shared_memory_is_refused(tie):
@@ -119,8 +120,13 @@ def test_a_tie_through_shared_memory_is_refused(tie):
         own(model)
 
 
-def test_a_view_that_each_pass_makes_anew_is_no_tie():
-    assert len(facts(own(lambda: nn.utils.spectral_norm(linear()))).untrained) == 3
+def test_a_view_that_each_pass_makes_anew_or_that_none_reads_is_no_tie():
+    def model():
+        made = nn.utils.spectral_norm(linear())
+        made.initial = made.bias.data
+        return made
+
+    assert len(facts(own(model)).untrained) == 3
 
 
 def test_a_hook_that_clips_nothing_at_first_still_clips_later():

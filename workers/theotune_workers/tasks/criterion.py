@@ -18,9 +18,9 @@ _TRUTH = re.compile(
 )
 _GUESS = re.compile(r"pred|output|logit|score|prob|estimat|hat$|^out$")
 _SURE_TRUTH = re.compile(r"(y_?)?(true|truth|targets?|labels?|actuals?|gold|gt|observed)|ground_truth")
-_SURE_GUESS = re.compile(r"(y_?)?(pred[a-z]*|hat|forecasts?)|y_(score|prob)[a-z]*")
+_SURE_GUESS = re.compile(r"(y_?)?(pred[a-z]*|hat|forecasts?)")
 _PERHAPS_TRUTH = re.compile(r"y(_?(t|test|val|valid|obs))?|t|obs|expected")
-_PERHAPS_GUESS = re.compile(r"(y_?)?(p|out|outputs?|logits?|scores?|probs?|probas?|model|sim|est)")
+_PERHAPS_GUESS = re.compile(r"(y_?)?(p|out|outputs?|logits?|scores?|prob[a-z]*|model|sim|est)")
 _CROSS_ENTROPY = nn.CrossEntropyLoss, functional.cross_entropy
 _ON_FLOATS = (
     *(nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits),
@@ -37,6 +37,7 @@ def outputs_first(formula: Formula) -> Formula:
         (_TRUTH.search(first) and _GUESS.search(second))
         or (_SURE_TRUTH.fullmatch(first) and not _TRUTH.search(second))
         or _SURE_GUESS.fullmatch(second)
+        or second in (f"{first}_hat", f"{first}_pred")
         or (_PERHAPS_TRUTH.fullmatch(first) and _PERHAPS_GUESS.fullmatch(second))
     ):
         return lambda outputs, targets: formula(targets, outputs)

@@ -137,8 +137,8 @@ def check_labels(criterion: Criterion, outputs: Tensor, targets: Tensor) -> None
 
 def check_values(name: str, criterion: Criterion, outputs: Tensor, targets: Tensor) -> None:
     """Refuses a regression metric for outputs that the loss does not take as the targets' values."""
-    counted, axis, chance, softmax = pairing(criterion, outputs, targets)
-    converted = axis is not None or softmax or chance is torch.sigmoid or outputs.numel() != targets.numel()
+    counted, axis, chance, _ = pairing(criterion, outputs, targets)
+    converted = axis is not None or chance is torch.sigmoid or outputs.numel() != targets.numel()
     if not converted and not predicts_values(criterion, outputs, targets, counted):
         raise ValueError(
             f"Task: {name} would compare the outputs with the targets, but the loss is not least where they "

@@ -18,11 +18,7 @@ def accuracy(batches: Paired) -> float:
     right, counted = [], []
     for outputs, targets, pairing in batches:
         if pairing.axis is not None:
-            chosen = outputs.argmax(pairing.axis)
-        elif pairing.softmax:
-            right.append((outputs.argmax(1) == targets.argmax(1)).sum())
-            counted.append(pairing.counted[:, 0].sum())
-            continue
+            chosen, targets = outputs.argmax(pairing.axis), _classes(targets, pairing)
         elif pairing.chance and (outputs.ndim == 1 or 1 in outputs.shape[1:]):
             chosen, targets = pairing.chance(outputs) > 0.5, _binary(targets, pairing)
         else:
@@ -61,25 +57,23 @@ def _rows(metric: Formula, outputs: Tensor, targets: Tensor, pairing: Pairing) -
     of_classes = not (of_margins or takes in ("y_score", "y_proba") or "log_loss" in function.__name__)
     outputs = outputs.double()
 
-    if pairing.softmax and of_classes and not of_values:
-        return targets.argmax(1), outputs.argmax(1)
     if pairing.axis is not None:
         table = outputs.movedim(pairing.axis, -1).flatten(0, -2)[pairing.counted.flatten()]
-        truth = targets[pairing.counted].long()
+        normalised = (table >= 0).all() and torch.allclose(table.sum(1), table.new_ones(()), atol=1e-2)
+        chances = table / table.sum(1, keepdim=True) if normalised else table.softmax(1)
+        if pairing.one_hot and (of_values or "dcg" in function.__name__):
+            return targets.movedim(pairing.axis, -1)[pairing.counted], chances
+        truth = _classes(targets, pairing)[pairing.counted].long()
         if of_classes:
             return truth, table.argmax(1)
         if of_margins:
             return truth, table[:, 1] - table[:, 0] if table.shape[1] == 2 else table
-        normalised = (table >= 0).all() and torch.allclose(table.sum(1), table.new_ones(()), atol=1e-2)
-        chances = table / table.sum(1, keepdim=True) if normalised else table.softmax(1)
         return truth, chances[:, 1] if table.shape[1] == 2 else chances
 
     if outputs.numel() != targets.numel():
         raise _unreadable(function.__name__, outputs, targets)
     guesses = outputs.reshape(targets.shape)
-    if pairing.softmax:
-        guesses = guesses.softmax(1)
-    elif pairing.chance and not of_margins:
+    if pairing.chance and not of_margins:
         guesses = pairing.chance(guesses)
         if of_classes and not of_values:
             guesses = (guesses > 0.5).long()
@@ -95,6 +89,10 @@ def _rows(metric: Formula, outputs: Tensor, targets: Tensor, pairing: Pairing) -
             "cells that the loss ignores. Call it from a function of your own that picks them."
         )
     return targets, guesses
+
+
+def _classes(targets: Tensor, pairing: Pairing) -> Tensor:
+    return targets.double().argmax(pairing.axis) if pairing.one_hot else targets
 
 
 def _binary(targets: Tensor, pairing: Pairing) -> Tensor:

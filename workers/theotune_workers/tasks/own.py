@@ -65,7 +65,9 @@ class OwnTask(Supervised):
         self.draws_by_itself = Digest(([*map(type, model.modules())], inside, loss)).random
         self.compilable = given.compile
         hooked = any(map(gradient_hooks, model.parameters()))
-        self.stackable = not hooked  # a stack skips hooks, which a test pass misses while they clip nothing
+        switches = any(type(module).train is not nn.Module.train for module in model.modules())
+        # A stack heeds neither hooks nor freezing, and a test pass misses those that act only later.
+        self.stackable = not (hooked or switches)
         # Some of torch's layers read values on the host. A tape notices that, but a CUDA graph fails.
         stock = device.type == "cpu" and not hooked and all(map(_is_stock, [*model.modules(), loss]))
         self.replayable = given.replay or (stock and self.data["train"].resident)
@@ -127,7 +129,9 @@ class OwnTask(Supervised):
 
     @torch.no_grad()
     def _try_out(self, model: nn.Module) -> None:
+        training = model.training
         self.predict(for_scoring(self.converted(model)), self._sample().inputs)
+        model.train(training)
 
     def _runs_channels_last(self, model: nn.Module) -> bool:
         """That format is faster, but a model that calls `view` on its feature maps refuses it."""

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from theotune_workers.tasks.criterion import Criterion, gradient, made_up
-from theotune_workers.tasks.links import Link, chance_of, shares_out
-
-_SUSPECTS = 3  # the commonest targets that a picking loss passed over; padding that matters is among them
+from theotune_workers.tasks.links import Link, chance_of
+from theotune_workers.tasks.masks import eligible_classes, unmasked_values
 
 
 class Pairing(NamedTuple):
@@ -19,8 +18,8 @@ class Pairing(NamedTuple):
     """That of the classes, if the loss raises the output of each target's class."""
     chance: Link | None = None
     """If the loss is binary, what turns an output into the probability of 1."""
-    softmax: bool = False
-    """Whether each example's targets are a distribution over classes, and its outputs the logits of one."""
+    one_hot: bool = False
+    """Whether the targets have that axis too, as a distribution over the classes. `counted` lacks it."""
 
 
 def pairing(criterion: Criterion, like: Tensor, targets: Tensor) -> Pairing:
@@ -30,24 +29,39 @@ def pairing(criterion: Criterion, like: Tensor, targets: Tensor) -> Pairing:
     if (axis := _class_axis(criterion, first, targets)) is not None:
         counted, again = (one.lt(0).any(axis).reshape(targets.shape) for one in (first, second))
         if not torch.equal(counted, again):
-            counted = _eligible(criterion, like, targets, counted | again, axis)
+            counted = eligible_classes(criterion, like, targets, counted | again, axis)
         return Pairing(counted, axis)
-    everything = torch.ones_like(targets, dtype=torch.bool)
     if like.numel() != targets.numel():
-        return Pairing(everything)
-    if shares_out(first, targets):
-        return Pairing(everything, softmax=True)
-    counted = (first.ne(0) | second.ne(0)).reshape(targets.shape)
-    counted = counted if _rest_is_padding(criterion, first, targets, counted) else everything
+        return Pairing(torch.ones_like(targets, dtype=torch.bool))
+    if (axis := _one_hot_axis(first, second, targets)) is not None:
+        return Pairing(first.ne(0).any(axis) & targets.ne(0).any(axis), axis, one_hot=True)
+    sloped = (first.ne(0) | second.ne(0)).reshape(targets.shape)
+    counted = unmasked_values(criterion, like, targets, sloped)
     return Pairing(counted, chance=chance_of(criterion, like, targets, counted))
 
 
+def _axes(outputs: Tensor) -> list[int]:
+    """Those that may hold classes, the likeliest first."""
+    axes = dict.fromkeys([1, *range(outputs.ndim - 1, 0, -1)] if outputs.ndim > 1 else [])
+    return [axis for axis in axes if outputs.shape[axis] > 1]
+
+
+def _one_hot_axis(first: Tensor, second: Tensor, targets: Tensor) -> int | None:
+    """The axis along which the targets are distributions, if the loss sets them against a softmax."""
+    if first.shape != targets.shape or (targets < 0).any():
+        return None
+    if torch.allclose(first.abs(), second.abs(), rtol=1e-4, atol=0):  # an absolute error's cancel too
+        return None
+    for axis in _axes(first):
+        totals = targets.sum(axis)
+        whole = (((totals - 1).abs() < 1e-3) | (totals == 0)).all()
+        if whole and first.sum(axis).abs().max() < 1e-4 * first.abs().max():
+            return axis
+    return None
+
+
 def _class_axis(criterion: Criterion, slopes: Tensor, targets: Tensor) -> int | None:
-    axes = [
-        axis
-        for axis in dict.fromkeys([1, *range(slopes.ndim - 1, 0, -1)] if slopes.ndim > 1 else [])
-        if slopes.shape[axis] > 1 and slopes.numel() == targets.numel() * slopes.shape[axis]
-    ]
+    axes = [axis for axis in _axes(slopes) if slopes.numel() == targets.numel() * slopes.shape[axis]]
     if criterion.cross_entropy:
         return next(iter(axes), None)
     signs = _raises_its_class, _raises_it_more_than_others_do, _vanishes_when_sure
@@ -76,39 +90,3 @@ def _vanishes_when_sure(criterion: Criterion, slopes: Tensor, targets: Tensor, a
         return False
     sure = criterion(30 * own.movedim(-1, axis).contiguous().to(slopes), targets)
     return bool(sure.abs() < 1e-4 * criterion(made_up(slopes, 0), targets))
-
-
-def _eligible(criterion: Criterion, like: Tensor, targets: Tensor, picked: Tensor, axis: int) -> Tensor:
-    """The targets among which a loss picks its hardest examples."""
-    eligible = (targets >= 0) & (targets < like.shape[axis])
-    values, counts = targets[eligible & ~torch.isin(targets, targets[picked])].unique(return_counts=True)
-    for value in values[counts.argsort(descending=True, stable=True)[:_SUSPECTS]]:
-        try:
-            ignored = not gradient(criterion, made_up(like, 0), value.expand_as(targets).clone()).lt(0).any()
-        except (RuntimeError, IndexError):  # nothing was left to pick from
-            ignored = True
-        eligible &= (targets != value) | (not ignored)
-    return eligible
-
-
-def _rest_is_padding(criterion: Criterion, slopes: Tensor, targets: Tensor, counted: Tensor) -> bool:
-    """Whether the targets without a slope are one value that the loss masks."""
-    rest = targets[~counted].double().nan_to_num(-math.pi).unique()
-    if len(rest) != 1 or (targets[counted] == rest).any() or ((targets == 0) | (targets == 1)).all():
-        return False
-    if not counted.any():
-        return True
-
-    def steepest(outputs: Tensor, truth: Tensor) -> Tensor:
-        return gradient(criterion, outputs, truth).reshape(targets.shape)[~counted].abs().max()
-
-    if steepest(torch.full_like(slopes, float(targets[counted].max())), targets):
-        return False  # the loss only forgives small errors
-    if rest != 0:
-        return True
-    # A weight that grows with the target fades out towards 0, where a mask cuts off.
-    nearer, near = (
-        steepest(made_up(slopes, 0), targets.to(slopes.dtype).masked_fill(~counted, small))
-        for small in (1e-6, 1e-5)
-    )
-    return not 0 < nearer < near / 2

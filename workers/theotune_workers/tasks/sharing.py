@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import permutations
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 
 def shares_layers(model: nn.Module, other: nn.Module) -> bool:
@@ -21,10 +24,10 @@ def shares_layers(model: nn.Module, other: nn.Module) -> bool:
 
 
 def check_ties(model: nn.Module, forward: Callable[[nn.Module], object]) -> None:
-    """Refuses a tensor that lies in a trained parameter's memory, unless each `forward` makes it anew."""
-    before = _tensors(model)
+    """Refuses a parameter, or a tensor that `forward` reads, that lies in a trained parameter's memory."""
+    tensors = _tensors(model)
     by_memory = defaultdict(list)
-    for name, tensor in before.items():
+    for name, tensor in tensors.items():
         if tensor.layout == torch.strided and tensor.numel():
             by_memory[tensor.untyped_storage().data_ptr()].append((name, tensor))
     ties = [
@@ -33,11 +36,11 @@ def check_ties(model: nn.Module, forward: Callable[[nn.Module], object]) -> None
         for (name, one), (other, two) in permutations(together, 2)
         if isinstance(one, nn.Parameter) and one.requires_grad and one is not two and _overlap(one, two)
     ]
-    if ties:
-        forward(model)
-    after = _tensors(model)
+    with _Reads() as reads:
+        if ties:
+            forward(model)
     for name, other in ties:
-        if after.get(other) is before[other]:
+        if isinstance(tensors[other], nn.Parameter) or id(tensors[other]) in reads.ids:
             raise ValueError(
                 f"Task: {other} shares the memory of {name}, which a trial's copy of the model would not. "
                 "To tie them, use the one parameter in both places, and transpose it in `forward`. "
@@ -47,10 +50,11 @@ def check_ties(model: nn.Module, forward: Callable[[nn.Module], object]) -> None
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
     plain = {
-        f"{layer}.{name}".lstrip("."): value
+        f"{layer}.{name}".lstrip(".") + ("" if leaf is value else f"[{place}]"): leaf
         for layer, module in model.named_modules()
         for name, value in vars(module).items()
-        if isinstance(value, Tensor)
+        for place, leaf in enumerate(value if isinstance(value, list | tuple) else [value])
+        if isinstance(leaf, Tensor)
     }
     return {**dict(model.named_parameters()), **dict(model.named_buffers()), **plain}
 
@@ -58,3 +62,14 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
 def _overlap(one: Tensor, two: Tensor) -> bool:
     first, second = sorted((one, two), key=Tensor.data_ptr)
     return second.data_ptr() - first.data_ptr() < (first.nbytes if first.is_contiguous() else 1)
+
+
+class _Reads(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.ops.aten._to_copy.default:  # the model is moved to its device first
+            self.ids.update(map(id, tree_leaves((args, kwargs))))
+        return func(*args, **kwargs or {})
