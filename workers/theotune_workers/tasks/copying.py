@@ -35,10 +35,11 @@ def copy_model(model: nn.Module) -> nn.Module:
         twin = copy.deepcopy(model, memo)
     for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
         vars(parameter).update(vars(original))
-        for hook in (original._backward_hooks or {}).values() if original.requires_grad else ():
-            parameter.register_hook(rebound(hook))
-        for hook in (original._post_accumulate_grad_hooks or {}).values() if original.requires_grad else ():
-            parameter.register_post_accumulate_grad_hook(rebound(hook))
+        if original.requires_grad:
+            for hook in (original._backward_hooks or {}).values():
+                parameter.register_hook(rebound(hook))
+            for hook in (original._post_accumulate_grad_hooks or {}).values():
+                parameter.register_post_accumulate_grad_hook(rebound(hook))
     for cell, new in cells.values():
         new.cell_contents = copy.deepcopy(cell.cell_contents, memo)
     return twin

@@ -36,7 +36,7 @@ def unmasked_values(criterion: Criterion, like: Tensor, targets: Tensor, sloped:
     inside = (targets >= low) & (targets <= high)
     gaps = targets[inside & ~sloped].unique()
     masked = ~inside | torch.isin(targets, gaps if len(gaps) == 1 else gaps[:0])
-    if _fades_out(criterion, like, targets):
+    if (targets[masked] == 0).any() and _fades_out(criterion, like, targets):
         masked &= targets != 0
     if masked.any() and not _slopes_for(criterion, like, targets, targets[masked]).any():
         return ~masked
